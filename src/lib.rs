@@ -1,0 +1,1 @@
+//! Named thread pools that drain on shutdown and account for every task.
