@@ -1,1 +1,86 @@
 //! Named thread pools that drain on shutdown and account for every task.
+//!
+//! A service pushes work to background threads: clear the cart, send the receipt. Then it is
+//! redeployed, and whatever was queued is gone without a trace. Here every pool has a name and one
+//! owner, so that one call, or one signal, ends them all in order and says what became of each task.
+//!
+//! ```
+//! use pool_factory::PoolFactory;
+//!
+//! PoolFactory::get("io").execute(|| println!("receipt sent"))?;
+//! let total = PoolFactory::get("cpu").submit(|| 19 + 23)?.join()?;
+//! println!("{total}\n{}", PoolFactory::shutdown_all());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # A tour
+//!
+//! - [`PoolFactory`] makes pools on demand and ends them. A [`Registry`] is a private one.
+//! - [`Pool`] takes tasks, timers and futures. [`PoolConfig`] sizes it.
+//! - [`TaskHandle`] waits for a task or cancels it; [`task`] is what the task itself can ask.
+//! - [`ShutdownReport`] says what was drained, and which call sites lost work.
+//! - [`Lifecycle`] runs the shutdown on a signal or at exit, between the application's hooks.
+//! - [`PoolStats`], [`Snapshot`] and the [`metrics`] recorder show a running service.
+//!
+//! # Words
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | accepted | The pool took the task, and now answers for it. |
+//! | rejected | The pool refused the task; the caller has it back. |
+//! | completed | It ran and returned. |
+//! | withdrawn | Its owner cancelled it before it started. |
+//! | dropped | The pool discarded it before it started. |
+//! | drained | It completed after intake closed, and before the deadline. |
+//! | interrupted | It was running at the deadline, was told to stop, and completed in time. |
+//! | abandoned | It was still running when the shutdown gave up. |
+//! | follow-up | A task submitted from one of the pools that are being drained together. |
+//!
+//! # Features
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `rayon` | yes | Compute pools that are rayon pools, and `Pool::install` |
+//! | `threadpool` | yes | `PoolFactory::adopt` |
+//! | `serde` | no | `Settings`: pools from a configuration file |
+//! | `tracing` | no | A task runs in the span that submitted it |
+//! | `zookeeper` | no | `discovery`: leaving ZooKeeper before the drain |
+
+// Imports point one way, from the top of this list to the bottom.
+mod factory;
+
+mod registry;
+
+mod pool;
+mod shutdown;
+pub mod task;
+
+mod telemetry;
+mod timer;
+
+mod engine;
+
+mod backend;
+mod config;
+mod job;
+mod ledger;
+
+mod contain;
+mod error;
+mod sync;
+mod sys;
+
+#[cfg(feature = "serde")]
+pub use config::Settings;
+pub use config::{OnShutdown, Overflow, PoolConfig};
+pub use engine::{PoolSnapshot, RunningTask};
+pub use error::{Cancelled, Error, JoinError, Panic, RejectReason, Rejected};
+pub use factory::PoolFactory;
+pub use job::{CancelGuard, CancelToken};
+pub use ledger::{Loss, LostWork, PoolStats};
+/// The version of `metrics` that this crate publishes to. An exporter must be built on the same one.
+pub use metrics;
+pub use pool::{Group, Map, MapError, Pool, RejectedBatch, RepeatHandle, TaskHandle};
+pub use registry::Registry;
+pub use shutdown::{PoolReport, ShutdownOptions, ShutdownReport};
+pub use telemetry::Snapshot;

@@ -1,0 +1,309 @@
+//! The one way in: whether a task is accepted, and what happens when the pool is full.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use super::outlet::Holder;
+use super::wait_graph::Edges;
+use super::{Engine, Guest, Intake, Locked, context, unique_id};
+use crate::config::Overflow;
+use crate::error::RejectReason;
+use crate::job::{Fate, Job, Outcome};
+use crate::ledger::{End, Reach, Site, State};
+use crate::sync::{Guard, Parker};
+
+/// What a caller lets a full pool do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Door {
+    /// Whatever its `Overflow` says.
+    Any,
+    /// Anything but run the task on the caller, who waits instead.
+    Wait,
+    /// Anything but make the caller wait or run the task.
+    Try,
+    /// Nothing but refuse.
+    Strict,
+}
+
+pub(crate) struct Refusal {
+    pub(crate) reason: RejectReason,
+    pub(crate) job: Job,
+}
+
+impl Engine {
+    /// Accepts and queues `job`, whose own `outcome` must be given, or hands it back.
+    #[inline]
+    pub(crate) fn submit(
+        self: &Arc<Self>,
+        job: Job,
+        outcome: Option<&Outcome>,
+        door: Door,
+    ) -> Result<(), Refusal> {
+        self.submit_fast(job, outcome).map_or(Ok(()), |job| self.submit_slowly(job, door))
+    }
+
+    /// Accepts and queues `job` in the usual case. If it comes back, it has to ask in a [`Line`].
+    #[inline]
+    pub(crate) fn submit_fast(
+        self: &Arc<Self>,
+        job: Job,
+        outcome: Option<&Outcome>,
+    ) -> Option<Job> {
+        let Some(mut pass) = self.fast_pass() else {
+            return Some(job);
+        };
+        pass.intake.accepted += 1;
+        pass.intake.enqueue(job, outcome);
+        pass.release();
+        None
+    }
+
+    /// Accepts `jobs`, which have no handles, from the front. A refused one stays there.
+    pub(crate) fn submit_all(
+        self: &Arc<Self>,
+        jobs: &mut VecDeque<Job>,
+    ) -> Result<(), RejectReason> {
+        loop {
+            if let Some(mut pass) = self.fast_pass() {
+                let intake = &mut *pass.intake;
+                let count = (intake.ceiling - intake.accepted).min(jobs.len() as u64);
+                intake.accepted += count;
+                jobs.drain(..count as usize).for_each(|job| intake.enqueue(job, None));
+                pass.release();
+            }
+            let Some(job) = jobs.pop_front() else {
+                return Ok(());
+            };
+            if let Err(Refusal { reason, job }) = self.submit_slowly(job, Door::Any) {
+                jobs.push_front(job);
+                return Err(reason);
+            }
+            if jobs.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The usual case, which needs the intake lock alone: there is surely room, and a worker is at
+    /// hand.
+    #[inline]
+    fn fast_pass<'a>(self: &'a Arc<Self>) -> Option<FastPass<'a>> {
+        if self.is_orphaned() {
+            return None;
+        }
+        let mut intake = self.intake.lock();
+        if intake.accepted >= intake.ceiling || !self.admits(self.state.load()) {
+            return None;
+        }
+        let mut worker = None;
+        if intake.crew.is_short() {
+            let queued = intake.backlog.len() + 1;
+            worker = intake.crew.summon(self, queued).ok()?;
+        }
+        Some(FastPass { intake, worker })
+    }
+
+    #[cold]
+    fn submit_slowly(self: &Arc<Self>, job: Job, door: Door) -> Result<(), Refusal> {
+        match self.admit(door) {
+            Ok(pass) => pass.submit(job),
+            Err(reason) => Err(Refusal { reason, job }),
+        }
+    }
+
+    /// Counts a tracked future as running.
+    pub(crate) fn track(self: &Arc<Self>, site: Site) -> Result<Guest, RejectReason> {
+        Ok(self.admit(Door::Strict)?.start(Holder::Future, site))
+    }
+
+    /// Counts a refusal that was decided elsewhere.
+    pub(crate) fn reject(self: &Arc<Self>, reason: RejectReason) -> RejectReason {
+        if self.is_orphaned() { RejectReason::Forked } else { self.lock().reject(reason) }
+    }
+
+    /// Gets leave for one task to enter, waiting for it if the rules say so.
+    pub(super) fn admit<'a>(self: &'a Arc<Self>, door: Door) -> Result<Pass<'a>, RejectReason> {
+        let mut line = Line::new(self, door);
+        match line.ask(None) {
+            Poll::Ready(answer) => answer,
+            Poll::Pending => Parker::block_on(None, |waker| line.ask(Some(waker.clone())))
+                .expect("a wait without a limit ends with an answer"),
+        }
+    }
+
+    /// Whether the pool is open to this thread.
+    pub(crate) fn admits_caller(&self) -> bool {
+        self.admits(self.state.load())
+    }
+
+    /// Called under the intake lock, which makes the answer hold
+    /// until the task is counted.
+    #[inline]
+    fn admits(&self, state: State) -> bool {
+        state.is_open() || self.admits_follow_up(state)
+    }
+
+    #[cold]
+    fn admits_follow_up(&self, state: State) -> bool {
+        !state.is_sealed()
+            && context::pools().any(|from| match state.reach() {
+                Reach::Pool => from == self.id,
+                Reach::Registry => from.registry == self.id.registry,
+                Reach::Process => true,
+            })
+    }
+}
+
+struct FastPass<'a> {
+    intake: Guard<'a, Intake>,
+    worker: Option<Arc<Parker>>,
+}
+
+impl FastPass<'_> {
+    #[inline]
+    fn release(self) {
+        drop(self.intake);
+        if let Some(worker) = self.worker {
+            worker.unpark();
+        }
+    }
+}
+
+/// Leave for one task to enter, good while the locks are held.
+pub(crate) struct Pass<'a> {
+    pub(super) locked: Locked<'a>,
+    run_here: bool,
+}
+
+impl Pass<'_> {
+    pub(crate) fn submit(mut self, job: Job) -> Result<(), Refusal> {
+        if self.run_here {
+            self.locked.intake.accepted += 1;
+            Guest::run(self.locked, job);
+            return Ok(());
+        }
+        // The thread comes first, so that a task is never accepted by a pool that cannot run it.
+        let queued = self.locked.queued() + 1;
+        match self.locked.intake.crew.summon(self.locked.engine, queued) {
+            Ok(worker) => worker.into_iter().for_each(|worker| self.locked.unpark_later(worker)),
+            Err(reason) => return Err(Refusal { reason: self.locked.reject(reason), job }),
+        }
+        let (_, outcome) = job.describe();
+        self.locked.intake.accepted += 1;
+        self.locked.intake.enqueue(job, outcome.as_deref());
+        Ok(())
+    }
+
+    /// Accepts a task that starts at once, without a job.
+    pub(super) fn start(mut self, holder: Holder, site: Site) -> Guest {
+        self.locked.intake.accepted += 1;
+        let slot = self.locked.outlet.open_slot(holder);
+        self.locked.outlet.slots[slot].site = Some(site);
+        Guest::new(self.locked.engine, slot)
+    }
+}
+
+enum Verdict {
+    Enter,
+    RunHere,
+    Wait,
+    Refuse(RejectReason),
+}
+
+impl Locked<'_> {
+    fn judge(&mut self, door: Door) -> Verdict {
+        let state = self.state();
+        if !self.engine.admits(state) {
+            return Verdict::Refuse(self.engine.refusal);
+        }
+        if self.room() > 0 {
+            return Verdict::Enter;
+        }
+        match (self.intake.crew.plan.overflow, door) {
+            (Overflow::Block, Door::Any | Door::Wait) => Verdict::Wait,
+            (_, Door::Strict) => Verdict::Refuse(RejectReason::Full),
+            _ if !state.is_open() => Verdict::Refuse(RejectReason::Full),
+            (Overflow::CallerRuns, Door::Any) => Verdict::RunHere,
+            (Overflow::CallerRuns, Door::Wait) => Verdict::Wait,
+            (Overflow::DropOldest, _) if self.evict_oldest() => Verdict::Enter,
+            _ => Verdict::Refuse(RejectReason::Full),
+        }
+    }
+
+    fn evict_oldest(&mut self) -> bool {
+        self.refill();
+        let oldest = self.outlet.chunk.pop();
+        oldest.map(|oldest| self.end_unrun(oldest.job, End::Evicted, Fate::Dropped)).is_some()
+    }
+
+    pub(super) fn reject(&mut self, reason: RejectReason) -> RejectReason {
+        *self.intake.rejected.entry(reason).or_default() += 1;
+        // The room that this caller may have been woken for is somebody else's now.
+        self.notify();
+        reason
+    }
+}
+
+/// One caller's place in the line for room, be it a thread or a future.
+pub(crate) struct Line<'a> {
+    engine: &'a Arc<Engine>,
+    door: Door,
+    /// Kept when the caller is woken and finds the room taken, so that it stays in front.
+    ticket: Option<u64>,
+    edges: Option<Edges>,
+}
+
+impl<'a> Line<'a> {
+    pub(crate) fn new(engine: &'a Arc<Engine>, door: Door) -> Self {
+        Self { engine, door, ticket: None, edges: None }
+    }
+
+    /// If the answer is to wait, `waker` is woken when it is worth asking again.
+    pub(crate) fn ask(&mut self, waker: Option<Waker>) -> Poll<Result<Pass<'a>, RejectReason>> {
+        if self.engine.is_orphaned() {
+            return Poll::Ready(Err(RejectReason::Forked));
+        }
+        let mut locked = self.engine.lock();
+        let verdict = locked.judge(self.door);
+        if matches!(verdict, Verdict::Wait) && self.may_wait() {
+            let ticket = *self.ticket.get_or_insert_with(unique_id);
+            let replaced = waker.and_then(|waker| locked.outlet.want_room.insert(ticket, waker));
+            drop(locked);
+            drop(replaced);
+            return Poll::Pending;
+        }
+        self.leave(&mut locked);
+        locked.after.spent.extend(waker);
+        Poll::Ready(match verdict {
+            Verdict::Refuse(reason) => Err(locked.reject(reason)),
+            Verdict::RunHere => Ok(Pass { locked, run_here: true }),
+            Verdict::Enter | Verdict::Wait => Ok(Pass { locked, run_here: false }),
+        })
+    }
+
+    /// False if the wait could never end, in which case the task goes in past the bound.
+    fn may_wait(&mut self) -> bool {
+        if self.edges.is_none() {
+            self.edges = Edges::add(context::pools().map(|id| id.pool), self.engine.id.pool);
+        }
+        self.edges.is_some()
+    }
+
+    fn leave(&mut self, locked: &mut Locked<'_>) {
+        self.edges = None;
+        if let Some(ticket) = self.ticket.take() {
+            locked.after.spent.extend(locked.outlet.want_room.remove(&ticket));
+        }
+    }
+}
+
+impl Drop for Line<'_> {
+    fn drop(&mut self) {
+        if self.ticket.is_some() && !self.engine.is_orphaned() {
+            let mut locked = self.engine.lock();
+            self.leave(&mut locked);
+            locked.notify();
+        }
+    }
+}

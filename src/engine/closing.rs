@@ -1,0 +1,221 @@
+//! One pool's part in a shutdown, step by step. `shutdown` takes many pools through the steps side
+//! by side. A step may be taken twice, by two shutdowns; the first counts. None runs user code.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Instant;
+
+use super::excuse::Wait;
+use super::{Engine, FOREVER, Locked, context};
+use crate::backend::Lender;
+use crate::job::{Callback, Fate, Job, Outcome};
+use crate::ledger::{End, Ledger, Loss, LostWork, Period, Reach, Site};
+use crate::sync::atomic::Ordering;
+use crate::sync::thread::JoinHandle;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Terms {
+    pub(crate) reach: Reach,
+    pub(crate) follow_ups: bool,
+    pub(crate) closed_at: Instant,
+    pub(crate) deadline: Option<Instant>,
+}
+
+/// What a step leaves for spare threads, because it is user code or may block.
+#[derive(Default)]
+#[must_use]
+pub(crate) struct Fallout {
+    /// Our own sleeping workers.
+    pub(crate) workers: Vec<Waker>,
+    pub(crate) wakers: Vec<Waker>,
+    pub(crate) callbacks: Vec<Callback>,
+    /// Resolved, and somebody waits for them.
+    pub(crate) awaited: Vec<Arc<Outcome>>,
+    /// Counted as dropped. Their handles have yet to be resolved, and their call sites noted.
+    pub(crate) dropped: Vec<VecDeque<Job>>,
+    /// The next runs of repeats, which were never accepted.
+    pub(crate) stopped: Vec<Job>,
+    /// To be dropped, before `threads` are joined.
+    pub(crate) lender: Option<Arc<dyn Lender>>,
+    pub(crate) threads: Vec<JoinHandle<()>>,
+}
+
+/// The two sums that tell whether a set of pools is quiet.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tally {
+    /// Tasks that have finished or are excused, less the foreign jobs of an adopted pool.
+    pub(crate) done: i128,
+    pub(crate) accepted: i128,
+    /// Whether the bell will ring. Foreign jobs end without a word.
+    pub(crate) will_ring: bool,
+}
+
+impl Engine {
+    /// Refuses outsiders from now on. It takes neither lock.
+    pub(crate) fn close(&self, terms: Terms) {
+        if self.terms.set(terms).is_ok() {
+            self.state.close(terms.reach, terms.follow_ups, self.discards.load(Ordering::Relaxed));
+        }
+    }
+
+    pub(crate) fn closed_at(&self) -> Option<Instant> {
+        self.terms.get().map(|terms| terms.closed_at)
+    }
+
+    pub(super) fn is_past_deadline(&self, due: Instant) -> bool {
+        self.terms.get().is_some_and(|terms| {
+            due >= terms.closed_at + FOREVER / 2 || terms.deadline.is_some_and(|at| due >= at)
+        })
+    }
+
+    /// Acts on the close: turns away those who wait for room, stops repeats, and drops what will
+    /// not get to run. `None` if the locks are busy.
+    pub(crate) fn try_settle(self: &Arc<Self>) -> Option<Fallout> {
+        let mut locked = self.try_lock()?;
+        let mut fallout = Fallout::default();
+        locked.settle(&mut fallout);
+        Some(locked.hand_over(fallout))
+    }
+
+    /// If the pool has tasks left, `bell` is woken when it has none. `None` if the locks are busy.
+    pub(crate) fn try_tally(self: &Arc<Self>, bell: Option<(u64, &Waker)>) -> Option<Tally> {
+        let mut locked = self.try_lock()?;
+        let accepted = i128::from(locked.intake.accepted);
+        if locked.state().is_over() {
+            return Some(Tally { done: accepted, accepted, will_ring: false });
+        }
+        let excused = locked.outlet.excused[Wait::Drain as usize];
+        let done = i128::from(locked.outlet.ledger.finished() + excused);
+        let will_ring = done < accepted;
+        if will_ring {
+            locked.outlet.want_idle.extend(bell.map(|(ticket, waker)| (ticket, waker.clone())));
+        }
+        Some(Tally { done: done - i128::from(locked.foreign_jobs()), accepted, will_ring })
+    }
+
+    /// Tells the running tasks that the deadline has passed. It takes neither lock.
+    pub(crate) fn tell_running(&self) -> Fallout {
+        let mut fallout = Fallout::default();
+        self.deadline.fire(&mut fallout.callbacks);
+        fallout
+    }
+
+    /// Counts all that has not started as dropped. The state must have been cut.
+    pub(crate) fn drop_queued(self: &Arc<Self>, mut fallout: Fallout) -> Fallout {
+        let mut locked = self.lock();
+        locked.settle(&mut fallout);
+        locked.drop_all(End::Overdue, &mut fallout);
+        locked.wake_all_who_want_room();
+        locked.notify();
+        fallout.workers.extend(locked.intake.crew.sleepers().map(Waker::from));
+        let futures = locked.outlet.slots.iter_mut();
+        fallout.wakers.extend(futures.filter_map(|(_, slot)| slot.waker.take()));
+        locked.hand_over(fallout)
+    }
+
+    /// Ends the shutdown. Whatever still runs, and is not excused, is abandoned.
+    pub(crate) fn give_up(self: &Arc<Self>) -> Fallout {
+        let mut fallout = Fallout::default();
+        let mut locked = self.lock();
+        if locked.state().is_over() {
+            return fallout;
+        }
+        // A drain that ended quietly has seen none; a job that came since is not its business.
+        let foreign = if locked.state().is_cut() { locked.foreign_jobs() } else { 0 };
+        self.state.end();
+
+        let outlet = &mut *locked.outlet;
+        outlet.ledger.abandoned = foreign;
+        for (_, slot) in &outlet.slots {
+            let excused = slot.notes.as_ref().is_some_and(|it| it.excused == Some(Wait::Drain));
+            if let (Some(site), false) = (slot.site, excused) {
+                outlet.ledger.abandoned += 1;
+                outlet.losses.add(Loss::Abandoned, site, 1);
+                let outcome = slot.outcome.iter();
+                fallout.awaited.extend(outcome.filter(|it| it.resolve(Fate::Abandoned)).cloned());
+            }
+        }
+
+        // Rayon's threads exit together, and only when none of them has a job.
+        let lender_is_busy = outlet.slots.iter().any(|(_, slot)| slot.holds_thread());
+        let crew = &mut locked.intake.crew;
+        fallout.workers.extend(crew.sleepers().map(Waker::from));
+        fallout.threads = crew.take_free_threads();
+        fallout.lender = crew.loan.lender.take();
+        let started = mem::take(&mut crew.loan.started);
+        fallout.threads.extend(started.into_iter().filter(|_| !lender_is_busy));
+        // Another shutdown may be waiting for this pool.
+        fallout.wakers.extend(mem::take(&mut locked.outlet.want_idle).into_values());
+        fallout
+    }
+
+    /// Whether something that was abandoned may still be running. A foreign job's end is never
+    /// learned of.
+    pub(crate) fn has_abandoned_tasks(self: &Arc<Self>) -> bool {
+        let locked = self.lock();
+        let ledger = &locked.outlet.ledger;
+        locked.running() > 0 || ledger.abandoned > ledger.ended_in(Period::Over)
+    }
+
+    /// Notes where dropped tasks came from.
+    pub(crate) fn note_dropped(&self, sites: impl IntoIterator<Item = (Site, u64)>) {
+        let losses = &mut self.outlet.lock().losses;
+        sites.into_iter().for_each(|(site, tasks)| losses.add(Loss::Dropped, site, tasks));
+    }
+
+    /// The books, and the losses that have been noted for the report.
+    pub(crate) fn account(&self) -> (Ledger, Vec<LostWork>) {
+        let outlet = self.outlet.lock();
+        (outlet.ledger.clone(), outlet.losses.list())
+    }
+}
+
+impl Locked<'_> {
+    fn settle(&mut self, fallout: &mut Fallout) {
+        if mem::replace(&mut self.intake.settled, true) {
+            return;
+        }
+        let engine = self.engine;
+        fallout.stopped.extend(self.intake.timers.extract(|it| !it.accepted).map(|it| it.job));
+        if self.state().is_discarding() {
+            self.drop_all(End::Discarded, fallout);
+            engine.state.end_discarding();
+        }
+        let late = self.intake.timers.extract(|timer| engine.is_past_deadline(timer.due));
+        let late = late.map(|timer| timer.job).collect();
+        self.drop_jobs(late, End::NotDue, fallout);
+        self.wake_all_who_want_room();
+        self.notify();
+    }
+
+    fn drop_all(&mut self, end: End, fallout: &mut Fallout) {
+        let (head, backlog) =
+            (mem::take(&mut self.outlet.chunk), mem::take(&mut self.intake.backlog));
+        for chunk in [head].into_iter().chain(backlog.into_chunks()) {
+            self.drop_jobs(chunk.into_jobs(), end, fallout);
+        }
+        let timers = self.intake.timers.extract(|_| true).map(|timer| timer.job).collect();
+        self.drop_jobs(timers, end, fallout);
+    }
+
+    fn drop_jobs(&mut self, jobs: VecDeque<Job>, end: End, fallout: &mut Fallout) {
+        if !jobs.is_empty() {
+            let period = self.state().period();
+            self.outlet.ledger.record(period, end, jobs.len() as u64);
+            fallout.dropped.push(jobs);
+        }
+    }
+
+    /// The job that calls for the shutdown does not count, if it is known to be one.
+    fn foreign_jobs(&self) -> u64 {
+        let own = context::is_at_home(self.engine) && !context::is_in(self.engine);
+        self.intake.crew.loan.foreign_jobs().saturating_sub(u64::from(own))
+    }
+
+    fn hand_over(mut self, mut fallout: Fallout) -> Fallout {
+        fallout.wakers.append(&mut self.after.wakers);
+        fallout
+    }
+}

@@ -1,0 +1,164 @@
+//! A pool with both its locks held, and what has to wait until they are released.
+
+use std::mem;
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::outlet::Remains;
+use super::queue::Next;
+use super::{Engine, Intake, Outlet};
+use crate::contain::wake;
+use crate::job::{Fate, Job};
+use crate::ledger::{End, State};
+use crate::sync::{Guard, Parker};
+
+/// Fields drop in order: the locks go first, and then `after` does its work.
+pub(super) struct Locked<'a> {
+    pub(super) intake: Guard<'a, Intake>,
+    pub(super) outlet: Guard<'a, Outlet>,
+    pub(super) after: Aftermath,
+    pub(super) engine: &'a Arc<Engine>,
+}
+
+/// Wake-ups and user code, which run when this is dropped.
+#[derive(Default)]
+pub(super) struct Aftermath {
+    pub(super) worker: Option<Arc<Parker>>,
+    pub(super) wakers: Vec<Waker>,
+    /// Wakers to drop unwoken.
+    pub(super) spent: Vec<Waker>,
+    pub(super) remains: Remains,
+    pub(super) unrun: Option<Job>,
+}
+
+impl Drop for Aftermath {
+    fn drop(&mut self) {
+        if let Some(worker) = &self.worker {
+            worker.unpark();
+        }
+        mem::take(&mut self.remains).release();
+        self.wakers.drain(..).for_each(wake);
+        if let Some(job) = self.unrun.take() {
+            job.discard();
+        }
+    }
+}
+
+impl Engine {
+    pub(super) fn lock<'a>(self: &'a Arc<Self>) -> Locked<'a> {
+        self.lock_intake_too(self.outlet.lock())
+    }
+
+    pub(super) fn lock_intake_too<'a>(
+        self: &'a Arc<Self>,
+        outlet: Guard<'a, Outlet>,
+    ) -> Locked<'a> {
+        Locked { intake: self.intake.lock(), outlet, after: Aftermath::default(), engine: self }
+    }
+
+    /// For a shutdown, which must not wait for a thread that lost its core with a lock in hand.
+    pub(super) fn try_lock<'a>(self: &'a Arc<Self>) -> Option<Locked<'a>> {
+        let outlet = self.outlet.try_lock()?;
+        let intake = self.intake.try_lock()?;
+        Some(Locked { intake, outlet, after: Aftermath::default(), engine: self })
+    }
+}
+
+impl Locked<'_> {
+    pub(super) fn state(&self) -> State {
+        self.engine.state.load()
+    }
+
+    /// Jobs that a worker could take, which leaves out timers.
+    pub(super) fn queued(&self) -> usize {
+        self.outlet.chunk.len() + self.intake.backlog.len()
+    }
+
+    pub(super) fn unfinished(&self) -> u64 {
+        self.intake.accepted - self.outlet.ledger.finished()
+    }
+
+    pub(super) fn running(&self) -> u64 {
+        self.unfinished() - (self.queued() + self.intake.timers.accepted()) as u64
+    }
+
+    /// How many more tasks fit.
+    pub(super) fn room(&mut self) -> u64 {
+        let bound = self.intake.crew.bound();
+        self.intake.ceiling = self.outlet.ledger.finished().saturating_add(bound);
+        self.intake.ceiling.saturating_sub(self.intake.accepted)
+    }
+
+    /// Whether nothing is left but tasks that are waiting for this very thing.
+    pub(super) fn is_idle_but_for_excused(&self) -> bool {
+        self.unfinished() == self.running() && self.running() <= self.outlet.excused.iter().sum()
+    }
+
+    /// Brings the oldest job, if there is one, to the outlet.
+    pub(super) fn refill(&mut self) {
+        if self.outlet.chunk.is_empty() {
+            self.intake.backlog.refill(&mut self.outlet.chunk);
+        }
+    }
+
+    /// Starts the oldest job in `slot`, and gets a worker for the one after it.
+    pub(super) fn start_next(&mut self, slot: usize) -> Option<Next> {
+        self.refill();
+        let next = self.outlet.start_next(slot)?;
+        self.staff();
+        Some(next)
+    }
+
+    /// Sees to it that a worker is on its way if tasks are queued and the limit allows one.
+    pub(super) fn staff(&mut self) {
+        let queued = self.queued();
+        // If the system refuses a thread, the telemetry thread asks again on its next round.
+        if queued > 0
+            && self.intake.crew.is_short()
+            && let Ok(Some(worker)) = self.intake.crew.summon(self.engine, queued)
+        {
+            self.unpark_later(worker);
+        }
+    }
+
+    pub(super) fn unpark_later(&mut self, worker: Arc<Parker>) {
+        let earlier = self.after.worker.replace(worker);
+        self.after.wakers.extend(earlier.map(Waker::from));
+    }
+
+    /// Ends a task that has left the queue or the timers without starting.
+    pub(super) fn end_unrun(&mut self, job: Job, end: End, fate: Fate) {
+        let period = self.state().period();
+        let (site, outcome) = job.describe();
+        self.outlet.ledger.record(period, end, 1);
+        self.outlet.note_loss(site, end, period);
+        self.after.remains = Remains::resolve(outcome, fate);
+        self.after.unrun = Some(job);
+    }
+
+    /// Wakes those whose wait is over. It follows whatever ends a task or raises the bound.
+    pub(super) fn notify(&mut self) {
+        if !self.outlet.want_room.is_empty() {
+            let room = usize::try_from(self.room()).unwrap_or(usize::MAX);
+            let first = std::iter::from_fn(|| self.outlet.want_room.pop_first()).take(room);
+            self.after.wakers.extend(first.map(|(_, waker)| waker));
+        }
+        if !self.outlet.want_idle.is_empty() && self.is_idle_but_for_excused() {
+            self.after.wakers.extend(mem::take(&mut self.outlet.want_idle).into_values());
+        }
+    }
+
+    /// Has everybody who waits for room ask again, because the rules have changed.
+    pub(super) fn wake_all_who_want_room(&mut self) {
+        self.after.wakers.extend(mem::take(&mut self.outlet.want_room).into_values());
+    }
+
+    /// Has every worker look at the thread limits again.
+    pub(super) fn limits_changed(&mut self) {
+        self.intake.crew.update_limits();
+        self.intake.ceiling = 0;
+        self.outlet.recheck = true;
+        self.after.wakers.extend(self.intake.crew.sleepers().map(Waker::from));
+        self.staff();
+    }
+}

@@ -1,0 +1,104 @@
+//! All the registries of the process, which its ending drains as one.
+
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::Instant;
+
+use super::Registry;
+use super::table::Shared;
+use crate::ledger::Reach;
+pub(crate) use crate::shutdown::cleanup::{
+    abandoned_tasks_running, wait_for_all as wait_for_cleanup,
+};
+use crate::shutdown::{self, Drain, ShutdownOptions, ShutdownReport};
+use crate::sync::Mutex;
+use crate::sys::fork::PerProcess;
+
+/// The registry behind `PoolFactory`. It is never dropped.
+pub(crate) static GLOBAL: LazyLock<Registry> = LazyLock::new(Registry::new);
+
+/// Taken before any registry's own lock.
+static PROCESS: PerProcess<Mutex<Process>> = PerProcess::new();
+
+#[derive(Default)]
+struct Process {
+    registries: Vec<Weak<Shared>>,
+    ending: Option<Arc<Drain>>,
+    cancelled: bool,
+}
+
+impl Process {
+    fn registries(&self) -> Vec<Arc<Shared>> {
+        self.registries.iter().filter_map(Weak::upgrade).collect()
+    }
+}
+
+/// Notes a registry on its first use. If the process is being drained, it is told to `join`.
+pub(super) fn enrol(registry: &Arc<Shared>, join: impl FnOnce(&Arc<Drain>)) {
+    let mut process = PROCESS.get().lock();
+    let registries = &mut process.registries;
+    if registries.len() == registries.capacity() {
+        registries.retain(|registry| registry.strong_count() > 0);
+        registries.reserve(registries.len());
+    }
+    registries.push(Arc::downgrade(registry));
+    process.ending.as_ref().filter(|ending| !ending.is_sealed()).map(join);
+}
+
+pub(crate) struct Ending {
+    /// Of all live registries, those that were drained earlier too.
+    pub(crate) report: ShutdownReport,
+    /// It ignores the drains that the application began itself: it has their reports.
+    pub(crate) missed_deadline: bool,
+}
+
+/// Drains all live registries as one. One that is draining already keeps its own deadline, as far as
+/// that lets it end by `limit`.
+pub(crate) fn drain(options: ShutdownOptions, limit: Option<Instant>) -> Ending {
+    // Even unused, the global registry must refuse work from now on.
+    drop(GLOBAL.shared.lock());
+
+    let ending = Drain::new(options, Reach::Process);
+    let mut process = PROCESS.get().lock();
+    let registries = process.registries();
+    let mut earlier = Vec::new();
+    for registry in &registries {
+        let mut table = registry.lock_enrolled();
+        earlier.extend(table.drain.clone());
+        table.close(&ending);
+    }
+    process.ending = Some(Arc::clone(&ending));
+    let cancelled = process.cancelled;
+    drop(process);
+
+    for drain in earlier.iter().chain([&ending]) {
+        limit.inspect(|&limit| drain.end_by(limit));
+        if cancelled {
+            drain.cancel_now();
+        }
+    }
+    let own = ending.run(&earlier);
+    let reports = earlier.iter().map(|drain| drain.wait()).chain([own]);
+    let pools = reports.flat_map(|report| report.pools().to_vec()).collect();
+    Ending {
+        report: ShutdownReport::new(pools, own.elapsed()),
+        missed_deadline: !own.met_deadline(),
+    }
+}
+
+/// Brings the deadline of the process's drain, and of all that it waits for, forward to now.
+pub(crate) fn cancel_now() {
+    let mut process = PROCESS.get().lock();
+    process.cancelled = true;
+    let registries = process.registries();
+    drop(process);
+    let drains = registries.iter().filter_map(|registry| registry.lock_enrolled().drain.clone());
+    drains.for_each(|drain| drain.cancel_now());
+}
+
+/// What is still queued or running, by pool.
+pub(crate) fn describe_load() -> String {
+    let registries = PROCESS.get().lock().registries();
+    let pools =
+        |registry: &Arc<Shared>| registry.lock_enrolled().all().cloned().collect::<Vec<_>>();
+    shutdown::describe_load(&registries.iter().flat_map(pools).collect::<Vec<_>>())
+}

@@ -1,0 +1,141 @@
+//! Disposing of what the steps of a shutdown leave behind: waking, sweeping and joining.
+//!
+//! The three run side by side on spare threads, each for all pools at once.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Instant;
+
+use super::spare;
+use crate::contain::wake;
+use crate::engine::{Engine, Fallout};
+use crate::job::{Fate, Job};
+use crate::ledger::Site;
+use crate::sync::{Mutex, Pending};
+use crate::sys::fork::PerProcess;
+
+/// What the shutdowns of this process have left going.
+#[derive(Default)]
+struct Leftovers {
+    chores: Pending,
+    with_abandoned_tasks: Mutex<Vec<Arc<Engine>>>,
+}
+
+static LEFTOVERS: PerProcess<Leftovers> = PerProcess::new();
+
+/// True if the clean-up of every shutdown was done by `until`.
+pub(crate) fn wait_for_all(until: Option<Instant>) -> bool {
+    LEFTOVERS.get().chores.wait(until)
+}
+
+pub(super) fn note_abandoned(engine: &Arc<Engine>) {
+    still_abandoned().push(Arc::clone(engine));
+}
+
+pub(crate) fn abandoned_tasks_running() -> bool {
+    !still_abandoned().is_empty()
+}
+
+fn still_abandoned() -> crate::sync::Guard<'static, Vec<Arc<Engine>>> {
+    let mut pools = LEFTOVERS.get().with_abandoned_tasks.lock();
+    pools.retain(Engine::has_abandoned_tasks);
+    pools
+}
+
+/// Clean-up for one pool, which is under way until this is dropped.
+struct Chore(Arc<Engine>);
+
+impl Chore {
+    fn new(engine: &Arc<Engine>) -> Arc<Self> {
+        engine.cleanup.begin();
+        LEFTOVERS.get().chores.begin();
+        Arc::new(Self(Arc::clone(engine)))
+    }
+}
+
+impl Drop for Chore {
+    fn drop(&mut self) {
+        self.0.cleanup.end();
+        LEFTOVERS.get().chores.end();
+    }
+}
+
+/// Somebody to tell: a waker or a callback, and so user code.
+type Alert = (Box<dyn FnOnce() + Send>, Arc<Chore>);
+
+pub(super) fn dispose<'a>(fallouts: impl Iterator<Item = (&'a Arc<Engine>, Fallout)>) {
+    let (mut alerts, mut sweeps, mut exits) = (Vec::<Alert>::new(), Vec::new(), Vec::new());
+    for (engine, mut fallout) in fallouts {
+        let chore = Chore::new(engine);
+        let mut alert = |tell| alerts.push((tell, Arc::clone(&chore)));
+        fallout.callbacks.drain(..).for_each(|it| alert(Box::new(|| it.run())));
+        fallout.wakers.drain(..).for_each(|it| alert(Box::new(|| wake(it))));
+        fallout.awaited.drain(..).for_each(|it| alert(Box::new(move || it.wake())));
+
+        let (dropped, stopped) = (mem::take(&mut fallout.dropped), mem::take(&mut fallout.stopped));
+        if !dropped.is_empty() || !stopped.is_empty() {
+            sweeps.push(Sweep { dropped, stopped, chore: Arc::clone(&chore) });
+        }
+        if !fallout.workers.is_empty() || !fallout.threads.is_empty() || fallout.lender.is_some() {
+            exits.push((fallout, chore));
+        }
+    }
+    tell(alerts);
+    if !sweeps.is_empty() {
+        spare::run(|| sweep(sweeps));
+    }
+    if !exits.is_empty() {
+        spare::run(|| join(exits));
+    }
+}
+
+fn tell(alerts: Vec<Alert>) {
+    if !alerts.is_empty() {
+        spare::run(|| spare::for_each(alerts.into_iter(), |(tell, _chore)| tell()));
+    }
+}
+
+struct Sweep {
+    dropped: Vec<VecDeque<Job>>,
+    stopped: Vec<Job>,
+    chore: Arc<Chore>,
+}
+
+/// Resolves every handle first, and only then lets a destructor or a rescue take its time.
+fn sweep(sweeps: Vec<Sweep>) {
+    let mut alerts = Vec::<Alert>::new();
+    for Sweep { dropped, chore, .. } in &sweeps {
+        for jobs in dropped {
+            let mut sites = Vec::<(Site, u64)>::new();
+            for (site, outcome) in jobs.iter().map(Job::describe) {
+                match sites.last_mut() {
+                    Some((last, tasks)) if std::ptr::eq(*last, site) => *tasks += 1,
+                    _ => sites.push((site, 1)),
+                }
+                if let Some(outcome) = outcome.filter(|outcome| outcome.resolve(Fate::Dropped)) {
+                    alerts.push((Box::new(move || outcome.wake()), Arc::clone(chore)));
+                }
+            }
+            chore.0.note_dropped(sites);
+        }
+    }
+    tell(alerts);
+
+    let jobs = sweeps.into_iter().flat_map(|Sweep { dropped, stopped, chore }| {
+        dropped.into_iter().flatten().chain(stopped).map(move |job| (job, Arc::clone(&chore)))
+    });
+    spare::for_each(jobs, |(job, _chore)| job.discard());
+}
+
+/// Sends all the threads on their way before it waits for the first.
+fn join(mut exits: Vec<(Fallout, Arc<Chore>)>) {
+    for (fallout, _) in &mut exits {
+        fallout.workers.drain(..).for_each(Waker::wake);
+        fallout.lender = None;
+    }
+    for (fallout, _chore) in exits {
+        fallout.threads.into_iter().for_each(|thread| drop(thread.join()));
+    }
+}

@@ -1,0 +1,76 @@
+//! Short-lived threads that do for a shutdown what might block or never end.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use crate::sync::{Latch, Mutex, after};
+
+/// How often `for_each` checks on its threads.
+const CHECK: Duration = Duration::from_millis(5);
+
+/// Fewer items than this in one check means that they mostly wait, and more threads will help.
+const SLOW: u64 = 50;
+
+/// The most threads while items are slow, and while none ends at all. Many busy threads would
+/// keep the shutdown itself from its core.
+const WHEN_SLOW: usize = 8;
+const WHEN_STUCK: usize = 256;
+
+/// Runs `work` on a new thread, or on this one if the system refuses. The latch is set after it.
+pub(super) fn run(work: impl FnOnce() + Send + 'static) -> Arc<Latch> {
+    let done = Arc::new(Latch::new());
+    let work = Arc::new(Mutex::new(Some((work, Arc::clone(&done)))));
+    let attempt = move || {
+        let taken = work.lock().take();
+        if let Some((work, done)) = taken {
+            work();
+            done.set();
+        }
+    };
+    if thread::Builder::new().name("pool-cleanup".into()).spawn(attempt.clone()).is_err() {
+        attempt();
+    }
+    done
+}
+
+/// Calls `f` on each item, on as few threads as keep them moving, so that an item that hangs holds
+/// up no other. Returns once all have begun.
+pub(super) fn for_each<I>(items: I, f: fn(I::Item))
+where
+    I: Iterator + Send + 'static,
+{
+    struct Shared<I> {
+        items: Mutex<I>,
+        begun: AtomicU64,
+        exhausted: Latch,
+    }
+
+    let shared = Arc::new(Shared {
+        items: Mutex::new(items.fuse()),
+        begun: AtomicU64::new(0),
+        exhausted: Latch::new(),
+    });
+    let add_thread = || {
+        let shared = Arc::clone(&shared);
+        run(move || {
+            let next = || shared.items.lock().next();
+            while let Some(item) = next() {
+                shared.begun.fetch_add(1, Ordering::Relaxed);
+                f(item);
+            }
+            shared.exhausted.set();
+        });
+    };
+
+    add_thread();
+    let mut threads = 1;
+    while threads < WHEN_STUCK && !shared.exhausted.wait(after(CHECK)) {
+        let begun = shared.begun.swap(0, Ordering::Relaxed);
+        if begun == 0 || begun < SLOW && threads < WHEN_SLOW {
+            add_thread();
+            threads += 1;
+        }
+    }
+}

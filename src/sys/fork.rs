@@ -1,0 +1,80 @@
+//! Telling a forked child from its parent.
+//!
+//! A child inherits memory but no threads, and locks that nobody will ever release. Whatever owns
+//! threads remembers the [`Epoch`] it was made in, and keeps its hands off its locks in any other.
+
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+
+/// How many forks lie between the first process and this one. Written only in a child, before it
+/// has a second thread.
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+/// One process in a line of forks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Epoch(u32);
+
+impl Epoch {
+    pub(crate) fn current() -> Self {
+        #[cfg(unix)]
+        count_forks();
+        Self(FORKS.load(Ordering::Relaxed))
+    }
+
+    /// False in a child that was forked after this epoch was taken.
+    #[inline]
+    pub(crate) fn is_current(self) -> bool {
+        self.0 == FORKS.load(Ordering::Relaxed)
+    }
+}
+
+#[cfg(unix)]
+fn count_forks() {
+    use std::sync::atomic::AtomicBool;
+
+    // Not a `Once`, which a child could inherit half-run. Registering twice does no harm.
+    static REGISTERED: AtomicBool = AtomicBool::new(false);
+
+    extern "C" fn in_child() {
+        FORKS.fetch_add(1, Ordering::Relaxed);
+    }
+
+    if !REGISTERED.load(Ordering::Acquire) {
+        // SAFETY: the handler touches one atomic, which is async-signal-safe.
+        let status = unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        REGISTERED.store(status == 0, Ordering::Release);
+    }
+}
+
+/// A static that starts afresh in a forked child.
+pub(crate) struct PerProcess<T> {
+    /// Null, or a leaked box.
+    current: AtomicPtr<(Epoch, T)>,
+    shared: PhantomData<T>,
+}
+
+impl<T: Default + Send + Sync + 'static> PerProcess<T> {
+    pub(crate) const fn new() -> Self {
+        Self { current: AtomicPtr::new(ptr::null_mut()), shared: PhantomData }
+    }
+
+    pub(crate) fn get(&self) -> &'static T {
+        loop {
+            let seen = self.current.load(Ordering::Acquire);
+            // SAFETY: a pointer that was stored came from a box that is never freed or written to.
+            if let Some((epoch, value)) = unsafe { seen.as_ref() }
+                && epoch.is_current()
+            {
+                return value;
+            }
+            let fresh = Box::into_raw(Box::new((Epoch::current(), T::default())));
+            let stored =
+                self.current.compare_exchange(seen, fresh, Ordering::Release, Ordering::Relaxed);
+            if stored.is_err() {
+                // SAFETY: `fresh` came from the box above, and no other thread has seen it.
+                drop(unsafe { Box::from_raw(fresh) });
+            }
+        }
+    }
+}

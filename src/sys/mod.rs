@@ -1,0 +1,5 @@
+//! What needs the operating system directly. This is the only place with `unsafe` code.
+
+#![allow(unsafe_code)]
+
+pub(crate) mod fork;
