@@ -1,0 +1,109 @@
+//! Choosing the settings of the shutdown, and taking the signals.
+
+use std::time::Duration;
+
+use super::settings::Settings;
+use super::state::shared;
+use super::{AfterSignal, Lifecycle, endings, hooks};
+use crate::sys::fork::Epoch;
+use crate::sys::signals;
+use crate::{Error, ShutdownOptions};
+
+/// The settings for [`install`](Self::install). See [`Lifecycle::builder`].
+#[derive(Clone, Debug, Default)]
+#[must_use = "settings take effect only with `install`"]
+pub struct LifecycleBuilder {
+    settings: Settings,
+    signals: Option<Vec<i32>>,
+    drain_on_abort: bool,
+}
+
+impl LifecycleBuilder {
+    /// How the pools are drained. `POOL_FACTORY_GRACE` overrides the grace.
+    pub fn shutdown(mut self, options: ShutdownOptions) -> Self {
+        self.settings.shutdown = options;
+        self
+    }
+
+    /// The time for the whole shutdown: 25 s by default. `POOL_FACTORY_BUDGET` overrides it.
+    ///
+    /// Keep it a second below the supervisor's limit. Where it is too small, grace shrinks first.
+    pub fn budget(mut self, budget: Duration) -> Self {
+        self.settings.budget = budget;
+        self
+    }
+
+    /// How long to go on serving between `Deregister` and `StopIntake`, whatever the cause.
+    ///
+    /// By default it is 3 s once a service is registered, or on SIGTERM while `StopIntake` is
+    /// held, and otherwise 0.
+    pub fn linger(mut self, linger: Duration) -> Self {
+        self.settings.linger = Some(linger);
+        self
+    }
+
+    /// The signals to take, even if they are ignored or have other listeners. It may be empty.
+    ///
+    /// The default on Unix is SIGTERM and SIGINT, with SIGHUP and SIGUSR2 unless they are ignored
+    /// or already handled. On Windows it is 2 (Ctrl-C), 21 (Ctrl-Break) and 15 (console close).
+    ///
+    /// ```
+    /// # #[cfg(unix)]
+    /// let _lifecycle = pool_factory::Lifecycle::builder()
+    ///     .signals([libc::SIGTERM, libc::SIGQUIT])
+    ///     .install()?;
+    /// # Ok::<(), pool_factory::Error>(())
+    /// ```
+    pub fn signals(mut self, signals: impl IntoIterator<Item = i32>) -> Self {
+        self.signals = Some(signals.into_iter().collect());
+        self
+    }
+
+    /// What ends the process after a signal. By default it dies by that signal.
+    pub fn after_signal(mut self, after_signal: AfterSignal) -> Self {
+        self.settings.after_signal = after_signal;
+        self
+    }
+
+    /// Under `panic = "abort"`, whether a panic on any thread shuts down before it aborts.
+    ///
+    /// It is off by default: the panicking thread keeps its locks, so tasks that need them are
+    /// stuck until the deadline, and the others run beside whatever state the panic left. Set any
+    /// panic hook of your own before `install`. Where panics unwind, this has no effect.
+    pub fn drain_on_abort(mut self, on: bool) -> Self {
+        self.drain_on_abort = on;
+        self
+    }
+
+    /// Takes the signals, and gives the guard whose drop shuts the process down.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::InvalidVariable`] if `POOL_FACTORY_BUDGET` or `POOL_FACTORY_GRACE` is no duration.
+    /// - [`Error::InvalidSignal`] if a signal does not exist or cannot be handled.
+    /// - [`Error::AlreadyInstalled`] the second time, and [`Error::ShuttingDown`] once it is too late.
+    /// - [`Error::Os`] if the OS refuses a thread or a socket.
+    pub fn install(mut self) -> Result<Lifecycle, Error> {
+        self.settings.apply_environment()?;
+        let mut signals = self.signals.unwrap_or_else(signals::defaults);
+        signals.sort_unstable();
+        signals.dedup();
+        if let Some(&signal) = signals.iter().find(|&&signal| !signals::can_listen(signal)) {
+            return Err(Error::InvalidSignal { signal });
+        }
+        hooks::before_shutdown(|state| {
+            if state.installed.is_some() {
+                return Err(Error::AlreadyInstalled);
+            }
+            endings::arm(state)?;
+            signals::listen(&signals, &shared().first_signal, endings::on_signal)
+                .map_err(Error::Os)?;
+            state.installed = Some(self.settings);
+            Ok(())
+        })?;
+        if self.drain_on_abort && cfg!(panic = "abort") {
+            endings::on_aborting_panic();
+        }
+        Ok(Lifecycle { epoch: Epoch::current() })
+    }
+}

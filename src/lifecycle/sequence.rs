@@ -1,0 +1,242 @@
+//! The shutdown itself: every step in order, once, each within its share of the budget.
+//!
+//! It runs on a thread of its own, and leaves hooks and the logger to yet other threads, so that
+//! it is always free to move on.
+
+use std::time::{Duration, Instant};
+
+use log::Level;
+
+use super::budget::{self, Plan};
+use super::hooks::{Hook, Turn};
+use super::phase::Step;
+use super::scribe::Scribe;
+use super::settings::Settings;
+use super::state::{State, shared};
+use super::{Cause, HookEnd, HookReport, Outcome, Phase, watchdog};
+use crate::ShutdownReport;
+use crate::registry::process as pools;
+use crate::sys::signals;
+
+/// Time for clients and load balancers to learn of the departure.
+const DEFAULT_LINGER: Duration = Duration::from_secs(3);
+
+/// What each hook, a phase's holds and the logger still get after a second signal.
+const HURRIED_WAIT: Duration = Duration::from_millis(250);
+
+/// What rescues still get then. They are all that stands between a dropped task and its loss.
+const HURRIED_RESCUES: Duration = Duration::from_secs(1);
+
+/// How often a wait that a second signal cannot wake looks for one.
+const HURRY_CHECK: Duration = Duration::from_millis(50);
+
+pub(super) fn run(cause: Cause, start: Instant) {
+    let mut sequence = Sequence::begin(cause, start);
+    sequence.phase(Phase::Deregister);
+    sequence.linger();
+    sequence.phase(Phase::StopIntake);
+    let report = sequence.drain();
+    let rescues_done = sequence.rescues();
+    sequence.phase(Phase::Cleanup);
+    sequence.phase(Phase::Flush);
+    let elapsed = start.elapsed();
+    sequence.flush_logger();
+
+    let outcome = Outcome {
+        cause,
+        report,
+        hooks: sequence.hooks,
+        overdue_holds: sequence.overdue_holds,
+        rescues_done,
+        elapsed,
+    };
+    shared().advance(|state| {
+        state.outcome = Some(outcome);
+        state.verdict.settle();
+        // The application goes on, or has not asked us to bound the rest of its exit.
+        if !state.verdict.exiting || state.installed.is_none() {
+            state.watched = None;
+        }
+    });
+}
+
+struct Sequence {
+    plan: Plan,
+    scribe: Scribe,
+    hooks: Vec<HookReport>,
+    overdue_holds: Vec<(Phase, String)>,
+}
+
+impl Sequence {
+    fn begin(cause: Cause, start: Instant) -> Self {
+        let mut scribe = Scribe::default();
+        let installed = shared().with(|state| state.installed);
+        let settings = installed.unwrap_or_else(|| {
+            let mut settings = Settings::default();
+            if let Err(error) = settings.apply_environment() {
+                scribe.warn(format!("{error}; using the default"));
+            }
+            settings
+        });
+        watchdog::watch(start, settings.budget);
+
+        // A program that merely uses a pool has no need to hear that it is exiting.
+        let level = installed.map_or(Level::Debug, |_| Level::Info);
+        scribe.log(level, format!("shutting down on {cause}"));
+        // Without `install` this may be a mere child of the service, with its environment.
+        #[cfg(target_os = "linux")]
+        if installed.is_some()
+            && let Err(error) = super::systemd::notify_stopping()
+        {
+            scribe.warn(format!("systemd was not told of the shutdown: {error}"));
+        }
+
+        let plan = shared().with(|state| {
+            let linger = (settings.linger).unwrap_or_else(|| default_linger(cause, state));
+            let in_use = |phase| state.hooks.in_use(phase);
+            Plan::new(start, settings.budget, linger, settings.shutdown, in_use)
+        });
+        Self { plan, scribe, hooks: Vec::new(), overdue_holds: Vec::new() }
+    }
+
+    /// Announces `step`, and gives its time.
+    fn enter(&self, step: Step) -> Window {
+        let start = Instant::now();
+        let deadline = self.plan.deadline(step, start);
+        shared().advance(|state| state.step = Some((step, deadline)));
+        Window { start, deadline }
+    }
+
+    /// Hooks come before holds, since a hook may be what tells a holder to finish.
+    fn phase(&mut self, phase: Phase) {
+        let window = self.enter(phase.into());
+        let (hooks, held) =
+            shared().with(|state| (state.hooks.take(phase), state.hooks.is_held(phase)));
+        let mut waits = u32::try_from(hooks.len() + usize::from(held)).unwrap_or(u32::MAX);
+        let kept = budget::kept_for_each(window.length(), waits);
+        for hook in hooks {
+            waits = waits.saturating_sub(1);
+            self.hook(phase, hook, Window::until(window.deadline - kept * waits));
+        }
+        self.holds(phase, Window::until(window.deadline));
+    }
+
+    fn hook(&mut self, phase: Phase, hook: Hook, window: Window) {
+        let name = hook.name.clone();
+        let turn = Turn::start(hook, shared().with(|state| window.end(state, HURRIED_WAIT)));
+        window.wait(HURRIED_WAIT, |state| turn.end(state).is_some());
+        let end = shared().with(|state| turn.end(state).cloned());
+        let report = HookReport {
+            phase,
+            name,
+            end: end.unwrap_or(HookEnd::TimedOut),
+            elapsed: window.start.elapsed(),
+        };
+        match report.end {
+            HookEnd::Completed | HookEnd::Exited => {
+                self.scribe.log(Level::Info, report.to_string())
+            }
+            _ => self.scribe.warn(report.to_string()),
+        }
+        self.hooks.push(report);
+    }
+
+    fn holds(&mut self, phase: Phase, window: Window) {
+        window.wait(HURRIED_WAIT, |state| !state.hooks.is_held(phase));
+        let names: Vec<_> = shared().with(|state| state.hooks.holds(phase).cloned().collect());
+        for name in names {
+            let line = format!("{phase} hold {name:?} was not released in time");
+            self.scribe.warn(line);
+            self.overdue_holds.push((phase, name));
+        }
+    }
+
+    fn linger(&mut self) {
+        let window = self.enter(Step::Linger);
+        if !window.length().is_zero() {
+            let line = format!("still serving for {:.1?}", window.length());
+            self.scribe.log(Level::Info, line);
+            window.wait(Duration::ZERO, |_| false);
+        }
+    }
+
+    fn drain(&mut self) -> ShutdownReport {
+        let window = self.enter(Step::Drain);
+        let options = self.plan.drain_options(window.length());
+        let ending = pools::drain(options, Some(window.deadline));
+        let report = ending.report.clone();
+        shared().with(|state| {
+            state.verdict.failed |= ending.missed_deadline;
+            state.report = Some(report);
+        });
+        ending.report
+    }
+
+    fn rescues(&mut self) -> bool {
+        let window = self.enter(Step::Rescues);
+        let done = window.poll(HURRIED_RESCUES, |until| pools::wait_for_cleanup(Some(until)));
+        if !done {
+            let line = "rescues or destructors of dropped tasks did not finish in time";
+            self.scribe.warn(line.into());
+        }
+        done
+    }
+
+    fn flush_logger(&mut self) {
+        let window = self.enter(Step::Logger);
+        if let Some(flushed) = self.scribe.flush()
+            && !window.poll(HURRIED_WAIT, |until| flushed.wait(Some(until)))
+        {
+            watchdog::last_resort("the logger is stuck, and was not flushed".into());
+        }
+    }
+}
+
+fn default_linger(cause: Cause, state: &State) -> Duration {
+    let serving = state.hooks.is_held(Phase::StopIntake);
+    if state.linger_requested || serving && cause == Cause::Signal(signals::TERMINATE) {
+        DEFAULT_LINGER
+    } else {
+        Duration::ZERO
+    }
+}
+
+/// The time that one wait has. A second signal cuts it to a `hurried` length.
+#[derive(Clone, Copy)]
+struct Window {
+    start: Instant,
+    deadline: Instant,
+}
+
+impl Window {
+    fn until(deadline: Instant) -> Self {
+        Self { start: Instant::now(), deadline }
+    }
+
+    fn length(self) -> Duration {
+        self.deadline.saturating_duration_since(self.start)
+    }
+
+    fn end(self, state: &State, hurried: Duration) -> Instant {
+        match state.hurried_at {
+            Some(signal) => self.deadline.min(signal.max(self.start) + hurried),
+            None => self.deadline,
+        }
+    }
+
+    fn wait(self, hurried: Duration, done: impl Fn(&State) -> bool) {
+        shared().wait(|state| Some(self.end(state, hurried)), done);
+    }
+
+    /// Waits for something outside the state, and says whether it came.
+    fn poll(self, hurried: Duration, wait_until: impl Fn(Instant) -> bool) -> bool {
+        loop {
+            let end = shared().with(|state| self.end(state, hurried));
+            let until = end.min(Instant::now() + HURRY_CHECK);
+            let done = wait_until(until);
+            if done || until == end {
+                return done;
+            }
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The settings of a shutdown, and the environment variables that override them.
+
+use std::env;
+use std::time::Duration;
+
+use crate::{Error, ShutdownOptions};
+
+/// What ends the process once a signal's shutdown is over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum AfterSignal {
+    /// Die by the signal, which shells and systemd expect. As PID 1, exit with 128 + its number.
+    /// SIGUSR2, the signal of stop scripts, acts as `Exit(0)`.
+    #[default]
+    Reraise,
+    /// Exit with this code. If the drain missed its deadline, 0 becomes 1.
+    Exit(i32),
+    /// Leave it to the application, which learns of the end from
+    /// [`Lifecycle::ended`](crate::Lifecycle::ended).
+    Return,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Settings {
+    pub shutdown: ShutdownOptions,
+    pub budget: Duration,
+    /// `None` leaves it to what the application has registered and holds.
+    pub linger: Option<Duration>,
+    pub after_signal: AfterSignal,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            shutdown: ShutdownOptions::new(),
+            budget: Duration::from_secs(25),
+            linger: None,
+            after_signal: AfterSignal::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// Applies each variable that is set and valid, and gives the first that is not valid.
+    pub fn apply_environment(&mut self) -> Result<(), Error> {
+        let budget = apply("POOL_FACTORY_BUDGET", &mut self.budget);
+        let grace = apply("POOL_FACTORY_GRACE", &mut self.shutdown.grace);
+        budget.and(grace)
+    }
+}
+
+fn apply(variable: &'static str, setting: &mut Duration) -> Result<(), Error> {
+    let value = env::var_os(variable).unwrap_or_default();
+    let value = value.to_string_lossy();
+    // Templates and compose files spell "not set" as an empty value.
+    if !value.trim().is_empty() {
+        *setting = parse(&value).map_err(|cause| Error::InvalidVariable {
+            variable,
+            value: value.into_owned(),
+            cause,
+        })?;
+    }
+    Ok(())
+}
+
+fn parse(value: &str) -> Result<Duration, String> {
+    // Lower case also keeps `1M` from meaning a month.
+    let text = value.trim().to_lowercase();
+    if text.starts_with('-') {
+        Err("a duration cannot be negative".into())
+    } else if text.starts_with(['"', '\'']) {
+        Err("the quotes are part of the value: remove them".into())
+    } else {
+        humantime::parse_duration(&text)
+            .map_err(|error| format!("{error} (write a duration such as 9s, 1.5s or 500ms)"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_as_people_type_them() {
+        for (text, millis) in [
+            ("9s", 9_000),
+            ("500ms", 500),
+            ("1.5s", 1_500),
+            (" 9 S\r\n", 9_000),
+            ("1m30s", 90_000),
+            ("1M", 60_000),
+            ("20 seconds", 20_000),
+            ("0", 0),
+        ] {
+            assert_eq!(parse(text), Ok(Duration::from_millis(millis)), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_bad_duration_is_refused_with_its_cause() {
+        for (text, cause) in [
+            ("9", "unit needed"),
+            ("-1s", "negative"),
+            ("\"9s\"", "quotes"),
+            ("9 parsecs", "unknown time unit"),
+            ("soon", "expected number"),
+            ("99999999999999999999s", "too large"),
+        ] {
+            let error = parse(text).unwrap_err();
+            assert!(error.contains(cause), "{text:?}: {error}");
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The one state that a process's shutdown has, and the ways to change it and wait on it.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+use std::task::Waker;
+use std::time::Instant;
+
+use slab::Slab;
+
+use super::hooks::Hooks;
+use super::phase::Step;
+use super::settings::Settings;
+use super::status::Verdict;
+use super::{Cause, Outcome};
+use crate::ShutdownReport;
+use crate::contain::wake;
+use crate::sync::{self, Condvar, Mutex};
+use crate::sys::fork::PerProcess;
+
+/// A forked child starts afresh: its parent's hooks, settings and shutdown are not its own.
+pub(super) fn shared() -> &'static Shared {
+    static SHARED: PerProcess<Shared> = PerProcess::new();
+    SHARED.get()
+}
+
+#[derive(Default)]
+pub(super) struct Shared {
+    /// The first signal to arrive, or 0. Its handler writes this, before any thread has heard.
+    pub first_signal: AtomicI32,
+    /// Set under the lock by the request that starts the sequence.
+    pub started_by: OnceLock<Cause>,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+/// Guarded by [`Shared::state`]. Hooks and wakers are user code: run and drop them outside it.
+#[derive(Default)]
+pub(super) struct State {
+    /// Set by `install`.
+    pub installed: Option<Settings>,
+    /// This process has registered the exit handler.
+    pub armed: bool,
+    /// A service is registered, so that clients need time to learn of its departure.
+    pub linger_requested: bool,
+    pub hooks: Hooks,
+
+    /// The step under way, and its deadline. It only moves forward.
+    pub step: Option<(Step, Instant)>,
+    /// Set once the drain is over.
+    pub report: Option<ShutdownReport>,
+    /// Set once the whole sequence is over.
+    pub outcome: Option<Outcome>,
+
+    pub verdict: Verdict,
+    /// A thread is in `exit`, or has been chosen to end the process.
+    pub leaving: bool,
+    /// When the first signal was heard.
+    pub signalled_at: Option<Instant>,
+    /// When a second signal asked to skip the waiting.
+    pub hurried_at: Option<Instant>,
+    /// The end of the budget that a watchdog is keeping. Changing it calls that watchdog off.
+    pub watched: Option<Instant>,
+    /// A slot for each future that has been polled and not dropped.
+    pub wakers: Slab<Option<Waker>>,
+}
+
+impl State {
+    pub fn has_reached(&self, step: Step) -> bool {
+        self.step.is_some_and(|(current, _)| current >= step)
+    }
+}
+
+impl Shared {
+    /// Why the process is stopping, from the moment that a signal's handler has run.
+    pub fn cause(&self) -> Option<Cause> {
+        self.started_by.get().copied().or_else(|| self.signal())
+    }
+
+    pub fn signal(&self) -> Option<Cause> {
+        let signal = self.first_signal.load(SeqCst);
+        (signal != 0).then_some(Cause::Signal(signal))
+    }
+
+    /// Uses the state in a way that nobody is waiting for.
+    pub fn with<R>(&self, f: impl FnOnce(&mut State) -> R) -> R {
+        f(&mut self.state.lock())
+    }
+
+    /// Changes the state, and wakes the threads that wait on it.
+    pub fn update<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
+        let result = self.with(change);
+        self.changed.notify_all();
+        result
+    }
+
+    /// Moves the sequence on, and wakes the futures that wait on it too.
+    pub fn advance(&self, change: impl FnOnce(&mut State)) {
+        let wakers: Vec<Waker> = self.update(|state| {
+            change(state);
+            let slots = state.wakers.iter_mut();
+            slots.filter_map(|(_, waker)| waker.take()).collect()
+        });
+        wakers.into_iter().for_each(wake);
+    }
+
+    /// Waits for `done`, and says whether it came before `until`, which may move with the state.
+    pub fn wait(
+        &self,
+        until: impl Fn(&State) -> Option<Instant>,
+        done: impl Fn(&State) -> bool,
+    ) -> bool {
+        let mut state = self.state.lock();
+        while !done(&state) {
+            let limit = until(&state);
+            if sync::has_passed(limit) {
+                return false;
+            }
+            let blocked = |state: &State| !done(state) && until(state) == limit;
+            state = self.changed.wait_while(state, limit, blocked);
+        }
+        true
+    }
+}

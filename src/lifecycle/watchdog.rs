@@ -1,0 +1,73 @@
+//! Ends a process whose shutdown has outlived its budget.
+//!
+//! The sequence bounds each of its own waits. This is for what it cannot bound, such as an exit
+//! handler of another library that never returns.
+
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use super::phase::Step;
+use super::state::{State, shared};
+use super::{budget, threads};
+use crate::contain::{contain, warn_or_stderr};
+use crate::registry::process as pools;
+
+/// A sequence that used all of its budget still has to flush output and leave.
+const SLACK: Duration = Duration::from_millis(250);
+
+/// How long the last words may take.
+const WRITE_WAIT: Duration = Duration::from_millis(100);
+
+/// Keeps `budget`, from `start` until [`State::watched`] is changed.
+pub(super) fn watch(start: Instant, budget: Duration) {
+    let end = budget::end(start, budget);
+    shared().update(|state| state.watched = Some(end));
+    // With no thread to be had, the sequence's own deadlines are all that is left.
+    let _ = threads::spawn("shutdown-watch", move || {
+        if !shared().wait(|_| Some(end + SLACK), |state| state.watched != Some(end)) {
+            give_up(budget);
+        }
+    });
+}
+
+fn give_up(budget: Duration) -> ! {
+    let (place, status) = shared().with(|state| (stuck_in(state), state.verdict.failure()));
+    let line = format!("shutdown has outlived its budget of {budget:?}, stuck in {place}");
+    let brief = line.clone();
+    let logged = threads::attempt(WRITE_WAIT, move || {
+        warn_or_stderr(format_args!("{line}; {}", pools::describe_load()));
+        contain("the logger's flush", || log::logger().flush());
+    });
+    if !logged {
+        last_resort(brief);
+    }
+    status.die()
+}
+
+/// Writes to stderr what the logger is in no state to take.
+pub(super) fn last_resort(line: String) {
+    threads::attempt(WRITE_WAIT, move || {
+        let _ = writeln!(io::stderr(), "pool-factory: {line}");
+    });
+}
+
+fn stuck_in(state: &State) -> String {
+    let place = match state.step {
+        _ if state.outcome.is_some() => "an exit handler or a thread-local destructor",
+        None => "its start",
+        Some((Step::Deregister, _)) => "Deregister",
+        Some((Step::Linger, _)) => "the linger",
+        Some((Step::StopIntake, _)) => "StopIntake",
+        Some((Step::Drain, _)) => "the drain",
+        Some((Step::Rescues, _)) => "rescues",
+        Some((Step::Cleanup, _)) => "Cleanup",
+        Some((Step::Flush, _)) => "Flush",
+        Some((Step::Logger, _)) => "the logger",
+    };
+    let hooks: Vec<_> = state.hooks.running().collect();
+    if hooks.is_empty() {
+        place.into()
+    } else {
+        format!("{place}, with hooks {hooks:?} still running")
+    }
+}
