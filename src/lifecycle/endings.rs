@@ -14,7 +14,7 @@ use super::status::Status;
 use super::{Cause, HookEnd, sequence, threads, watchdog};
 use crate::Error;
 use crate::contain::{panic_message, warn_or_stderr};
-use crate::engine::Excuse;
+use crate::pool::Excuse;
 use crate::registry::process as pools;
 use crate::sys::exit;
 
@@ -55,6 +55,8 @@ pub(super) fn arm(state: &mut State) -> Result<(), Error> {
 pub(super) fn request(cause: Cause) {
     let shared = shared();
     let (first, late_budget) = shared.update(|state| {
+        // So that `main` cannot return from under the sequence, which is worth running regardless.
+        let _ = arm(state);
         let settings = state.installed.unwrap_or_default();
         let was_exiting = state.verdict.exiting;
         // A signal that has arrived came first, even if our thread has yet to hear of it.

@@ -310,8 +310,6 @@ impl Lifecycle {
     /// }
     /// ```
     pub fn stop() -> Ended {
-        // So that `main` cannot return from under the sequence. A refusal leaves only that risk.
-        let _ = shared().with(endings::arm);
         endings::request(Cause::Stop);
         Ended::new()
     }
