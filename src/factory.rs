@@ -16,7 +16,7 @@ impl Registry {
     #[inline]
     pub fn global() -> &'static Self {
         static ARMED: LazyLock<&Registry> = LazyLock::new(|| {
-            //ARM
+            crate::lifecycle::drain_at_exit_by_default();
             &process::GLOBAL
         });
         &ARMED
@@ -142,5 +142,14 @@ impl PoolFactory {
     pub fn shutdown_all_with(options: ShutdownOptions) -> ShutdownReport {
         Registry::global().shutdown_all_with(options)
     }
-    //EXIT
+
+    /// Whether leaving `main`, or `process::exit`, drains the pools and runs the hooks. It is on by
+    /// default, and an installed [`Lifecycle`](crate::Lifecycle) does so either way.
+    ///
+    /// ```
+    /// pool_factory::PoolFactory::drain_at_exit(false);
+    /// ```
+    pub fn drain_at_exit(on: bool) {
+        crate::lifecycle::set_drain_at_exit(on);
+    }
 }

@@ -48,6 +48,7 @@
 
 // Imports point one way, from the top of this list to the bottom.
 mod factory;
+mod lifecycle;
 
 mod registry;
 
@@ -78,6 +79,10 @@ pub use error::{Cancelled, Error, JoinError, Panic, RejectReason, Rejected};
 pub use factory::PoolFactory;
 pub use job::{CancelGuard, CancelToken};
 pub use ledger::{Loss, LostWork, PoolStats};
+pub use lifecycle::{
+    AfterSignal, Cause, Ended, Hold, HookEnd, HookId, HookReport, Lifecycle, LifecycleBuilder,
+    Outcome, Phase, Started,
+};
 /// The version of `metrics` that this crate publishes to. An exporter must be built on the same one.
 pub use metrics;
 pub use pool::{Group, Map, MapError, Pool, RejectedBatch, RepeatHandle, TaskHandle};

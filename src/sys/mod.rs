@@ -2,4 +2,6 @@
 
 #![allow(unsafe_code)]
 
+pub(crate) mod exit;
 pub(crate) mod fork;
+pub(crate) mod signals;

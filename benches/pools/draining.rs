@@ -1,0 +1,164 @@
+//! How long a shutdown takes.
+
+use std::sync::mpsc;
+use std::sync::{Arc, Barrier, RwLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use pool_factory::{Pool, PoolConfig, Registry, ShutdownOptions, task};
+
+use crate::peers::{Ours, Peer};
+use crate::race::{Races, contender, millis};
+use crate::tally;
+use crate::{everyone, jdk};
+
+const POOLS: usize = 8;
+const QUEUED: usize = 125_000;
+
+pub fn run(races: &mut Races) {
+    let mut field = everyone!(backlog_of_peer() on Rayon, Threadpool);
+    field.insert(0, contender(Ours::NAME, backlog));
+    races.run("drain 8 pools of 125,000 queued", "ms", jdk::and(field, format!("drain {POOLS} 2 {QUEUED}")));
+
+    let field = vec![contender(Ours::NAME, || idle(64, 4)), contender("parked std threads", parked)];
+    races.run("drain 64 idle pools of 4 threads", "ms", field);
+
+    let alone = |run: fn() -> f64| vec![contender(Ours::NAME, run)];
+    races.run("drain: last task's end to return", "ms", alone(last_task));
+    races.run("drain: past grace and cancel wait, 64 stuck pools", "ms", alone(|| overrun(64, 0)));
+    races.run("drain: past grace and cancel wait, 1,000,000 to drop", "ms", alone(|| overrun(1, 1_000_000)));
+    races.run("scale: make, use and drain 100 pools", "ms", alone(|| many_pools(100)));
+    races.run("scale: make, use and drain 1,000 pools", "ms", alone(|| many_pools(1_000)));
+}
+
+/// Holds threads until the writer lets go.
+type Gate = Arc<RwLock<()>>;
+
+/// Puts `threads` tasks to wait at `gate`, each on its own thread.
+fn hold(gate: &Gate, threads: usize, execute: impl Fn(Box<dyn FnOnce() + Send>)) {
+    for _ in 0..threads {
+        let (gate, (started, has_started)) = (Arc::clone(gate), mpsc::channel());
+        execute(Box::new(move || {
+            started.send(()).unwrap();
+            drop(gate.read());
+        }));
+        has_started.recv().unwrap();
+    }
+}
+
+fn held_pools(registry: &Registry, count: usize, threads: usize, gate: &Gate) -> Vec<Pool> {
+    let held_pool = |index| {
+        let name = format!("bench-{index}");
+        registry.configure(&name, PoolConfig::new().threads(threads)).unwrap();
+        let pool = registry.get(&name);
+        hold(gate, threads, |task| pool.execute(task).unwrap());
+        pool
+    };
+    (0..count).map(held_pool).collect()
+}
+
+/// From letting the threads go until all tasks have run and the threads have exited.
+fn backlog() -> f64 {
+    let (registry, gate, tally) = (Registry::new(), Gate::default(), tally::fresh());
+    let closed = gate.write();
+    for pool in held_pools(&registry, POOLS, 2, &gate) {
+        (0..QUEUED).for_each(|_| pool.execute(|| tally.tick()).unwrap());
+    }
+    let took = millis(|| {
+        drop(closed);
+        assert!(registry.shutdown_all().is_clean());
+    });
+    assert_eq!(tally.sum(), POOLS * QUEUED);
+    took
+}
+
+fn backlog_of_peer<P: Peer>() -> f64 {
+    let (gate, tally) = (Gate::default(), tally::fresh());
+    let closed = gate.write();
+    let pools: Vec<_> = (0..POOLS).map(|_| P::build(2)).collect();
+    for pool in &pools {
+        hold(&gate, 2, |task| pool.execute(task));
+        (0..QUEUED).for_each(|_| pool.execute(|| tally.tick()));
+    }
+    let took = millis(|| {
+        drop(closed);
+        pools.into_iter().for_each(P::stop);
+    });
+    assert_eq!(tally.sum(), POOLS * QUEUED);
+    took
+}
+
+/// Long enough for all threads to be asleep.
+fn settle() {
+    thread::sleep(Duration::from_millis(30));
+}
+
+fn idle(pools: usize, threads: usize) -> f64 {
+    let (registry, gate) = (Registry::new(), Gate::default());
+    let closed = gate.write();
+    held_pools(&registry, pools, threads, &gate);
+    drop(closed);
+    settle();
+    millis(|| assert!(registry.shutdown_all().is_clean()))
+}
+
+fn parked() -> f64 {
+    let started = Arc::new(Barrier::new(257));
+    let spawn = |_| {
+        let started = Arc::clone(&started);
+        thread::spawn(move || {
+            started.wait();
+            thread::park();
+        })
+    };
+    let threads: Vec<_> = (0..256).map(spawn).collect();
+    started.wait();
+    settle();
+    millis(|| {
+        threads.iter().for_each(|thread| thread.thread().unpark());
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+    })
+}
+
+fn last_task() -> f64 {
+    let registry = Registry::new();
+    let last = registry.get("bench").submit(|| {
+        task::wait_draining(Duration::MAX);
+        settle();
+        Instant::now()
+    });
+    registry.shutdown_all();
+    last.unwrap().join().unwrap().elapsed().as_secs_f64() * 1e3
+}
+
+/// With no cancel wait, which leaves the clean-up the least time.
+fn overrun(pools: usize, queued: usize) -> f64 {
+    const GRACE: Duration = Duration::from_millis(50);
+    let (registry, gate) = (Registry::new(), Gate::default());
+    let closed = gate.write();
+    for pool in held_pools(&registry, pools, 1, &gate) {
+        (0..queued).for_each(|n| drop(pool.submit(move || n).unwrap()));
+    }
+    let options = ShutdownOptions::new().grace(GRACE).cancel_wait(Duration::ZERO);
+    // The losses are intended. With no logger and the level off, they would be told on stderr.
+    log::set_max_level(log::LevelFilter::Warn);
+    let took = millis(|| {
+        let report = registry.shutdown_all_with(options);
+        assert_eq!((report.abandoned(), report.dropped()), (pools as u64, (pools * queued) as u64));
+    });
+    drop(closed);
+    thread::sleep(Duration::from_millis(200));
+    took - GRACE.as_secs_f64() * 1e3
+}
+
+fn many_pools(count: usize) -> f64 {
+    millis(|| {
+        let (registry, tally) = (Registry::new(), tally::fresh());
+        for index in 0..count {
+            let pool = registry.get(&format!("bench-{index}"));
+            (0..100).for_each(|_| pool.execute(|| tally.tick()).unwrap());
+        }
+        registry.shutdown_all();
+        assert_eq!(tally.sum(), count * 100);
+    })
+}
