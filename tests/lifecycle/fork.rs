@@ -1,0 +1,64 @@
+//! A forked child has none of its parent's threads, and must take no part in its shutdown.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process;
+
+use libc::SIGTERM;
+use pool_factory::{Lifecycle, Phase, PoolFactory};
+
+use crate::support::End::Code;
+use crate::support::*;
+
+#[test]
+fn a_forked_child_exits_without_its_parents_hooks_or_drain() {
+    split(
+        || {
+            let lifecycle = patient().install().unwrap();
+            let hold = Lifecycle::hold(Phase::Cleanup, "parent").unwrap();
+            saying_hook(Phase::Flush, "flush");
+            leave_work();
+            let Some(child) = os::fork() else {
+                PoolFactory::get("work").execute(|| ()).unwrap_err();
+                drop((hold, lifecycle));
+                process::exit(5);
+            };
+            say(os::wait(child).code().unwrap());
+        },
+        |program| _ = program.run().expect(Code(0), &["5", "drained", "flush"]),
+    );
+}
+
+#[test]
+fn a_signal_kills_a_forked_child_and_leaves_its_parent_running() {
+    split(
+        || {
+            let _lifecycle = patient().install().unwrap();
+            let Some(child) = os::fork() else {
+                std::thread::sleep(ms(10_000));
+                process::exit(0);
+            };
+            os::kill(child, SIGTERM);
+            assert_eq!(os::wait(child).signal(), Some(SIGTERM));
+            say(Lifecycle::is_stopping());
+        },
+        |program| _ = program.run().expect(Code(0), &["false"]),
+    );
+}
+
+#[test]
+fn a_forked_child_can_install_a_lifecycle_of_its_own() {
+    split(
+        || {
+            let _lifecycle = patient().install().unwrap();
+            saying_hook(Phase::Flush, "parent's hook");
+            let Some(child) = os::fork() else {
+                let _own = Lifecycle::install().unwrap();
+                saying_hook(Phase::Flush, "child's hook");
+                signal_hook::low_level::raise(SIGTERM).unwrap();
+                return;
+            };
+            assert_eq!(os::wait(child).signal(), Some(SIGTERM));
+        },
+        |program| _ = program.run().expect(Code(0), &["child's hook", "parent's hook"]),
+    );
+}
