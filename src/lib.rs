@@ -68,6 +68,7 @@ mod ledger;
 
 mod contain;
 mod error;
+mod platform;
 mod sync;
 mod sys;
 

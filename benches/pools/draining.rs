@@ -18,15 +18,24 @@ const QUEUED: usize = 125_000;
 pub fn run(races: &mut Races) {
     let mut field = everyone!(backlog_of_peer() on Rayon, Threadpool);
     field.insert(0, contender(Ours::NAME, backlog));
-    races.run("drain 8 pools of 125,000 queued", "ms", jdk::and(field, format!("drain {POOLS} 2 {QUEUED}")));
+    races.run(
+        "drain 8 pools of 125,000 queued",
+        "ms",
+        jdk::and(field, format!("drain {POOLS} 2 {QUEUED}")),
+    );
 
-    let field = vec![contender(Ours::NAME, || idle(64, 4)), contender("parked std threads", parked)];
+    let field =
+        vec![contender(Ours::NAME, || idle(64, 4)), contender("parked std threads", parked)];
     races.run("drain 64 idle pools of 4 threads", "ms", field);
 
     let alone = |run: fn() -> f64| vec![contender(Ours::NAME, run)];
     races.run("drain: last task's end to return", "ms", alone(last_task));
     races.run("drain: past grace and cancel wait, 64 stuck pools", "ms", alone(|| overrun(64, 0)));
-    races.run("drain: past grace and cancel wait, 1,000,000 to drop", "ms", alone(|| overrun(1, 1_000_000)));
+    races.run(
+        "drain: past grace and cancel wait, 1,000,000 to drop",
+        "ms",
+        alone(|| overrun(1, 1_000_000)),
+    );
     races.run("scale: make, use and drain 100 pools", "ms", alone(|| many_pools(100)));
     races.run("scale: make, use and drain 1,000 pools", "ms", alone(|| many_pools(1_000)));
 }

@@ -26,11 +26,14 @@ pub fn run(races: &mut Races) {
 }
 
 fn install(races: &mut Races) {
-    let (ours, rayon) = (Ours::with(PoolConfig::compute()), Rayon::build(rayon::current_num_threads()));
+    let (ours, rayon) =
+        (Ours::with(PoolConfig::compute()), Rayon::build(rayon::current_num_threads()));
     let steps = steps_for(Duration::from_micros(1));
     for (name, pieces, calls) in [("1 ms", 1_000, 200), ("20 ms", 20_000, 10)] {
-        let work = || black_box((0..pieces).into_par_iter().map(|_| compute(steps) & 1).sum::<u64>());
-        let time = |call: &dyn Fn() -> u64| ns_each(calls * 1_000, || (0..calls).for_each(|_| _ = call()));
+        let work =
+            || black_box((0..pieces).into_par_iter().map(|_| compute(steps) & 1).sum::<u64>());
+        let time =
+            |call: &dyn Fn() -> u64| ns_each(calls * 1_000, || (0..calls).for_each(|_| _ = call()));
         let field = vec![
             contender(Ours::NAME, || time(&|| ours.pool.install(work).unwrap())),
             contender(Rayon::NAME, || time(&|| rayon.pool.install(work))),
@@ -125,10 +128,12 @@ fn track(races: &mut Races, name: &str, yields: usize) {
 fn many(races: &mut Races) {
     const ITEMS: usize = 100_000;
     let ours = Ours::start(2);
-    let map = || ns_each(ITEMS, || assert_eq!(ours.pool.map(0..ITEMS, |n| n).flatten().count(), ITEMS));
+    let map =
+        || ns_each(ITEMS, || assert_eq!(ours.pool.map(0..ITEMS, |n| n).flatten().count(), ITEMS));
     races.run("map", "ns an item", vec![contender(Ours::NAME, map)]);
 
-    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(2).build().unwrap();
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().max_blocking_threads(2).build().unwrap();
     let group = || {
         let mut group = ours.pool.group();
         (0..ITEMS).for_each(|n| group.submit(move || n).unwrap());

@@ -9,7 +9,8 @@ use crate::race::{Contender, contender};
 /// It exits when this process does, at the end of its input.
 static JAVA: LazyLock<Option<Mutex<Child>>> = LazyLock::new(|| {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/pools/Jdk.java");
-    let java = Command::new("java").arg(source).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+    let java =
+        Command::new("java").arg(source).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
     java.inspect_err(|error| println!("the JDK is left out: `java`: {error}")).ok().map(Mutex::new)
 });
 

@@ -18,7 +18,8 @@ use std::{env, fs, thread};
 use metrics_exporter_prometheus::PrometheusBuilder;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let (flags, filters): (Vec<_>, Vec<_>) = env::args().skip(1).partition(|it| it.starts_with("--"));
+    let (flags, filters): (Vec<_>, Vec<_>) =
+        env::args().skip(1).partition(|it| it.starts_with("--"));
 
     // A service has a recorder, and an exporter that tidies its histograms.
     let recorder = PrometheusBuilder::new().install_recorder()?;

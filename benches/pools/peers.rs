@@ -212,7 +212,12 @@ impl Peer for Tokio {
     const NAME: &str = "tokio spawn_blocking";
 
     fn build(threads: usize) -> Self {
-        Self(tokio::runtime::Builder::new_current_thread().max_blocking_threads(threads).build().unwrap())
+        Self(
+            tokio::runtime::Builder::new_current_thread()
+                .max_blocking_threads(threads)
+                .build()
+                .unwrap(),
+        )
     }
 
     fn execute(&self, task: impl FnOnce() + Send + 'static) {

@@ -52,7 +52,12 @@ impl Races {
 
     /// One round to warm up, and then `ROUNDS`, each starting with another contender. Lower is
     /// better. Gives the lead over the best peer, if the row was picked and has peers.
-    pub fn run(&mut self, name: &str, unit: &'static str, mut field: Vec<Contender>) -> Option<f64> {
+    pub fn run(
+        &mut self,
+        name: &str,
+        unit: &'static str,
+        mut field: Vec<Contender>,
+    ) -> Option<f64> {
         if !self.filters.is_empty() && !self.filters.iter().any(|filter| name.contains(filter)) {
             return None;
         }
@@ -69,9 +74,13 @@ impl Races {
         let row = Row { name: name.to_owned(), unit, medians: medians.collect() };
 
         let lead = row.lead();
-        println!("\n{name}{}", lead.map_or(String::new(), |lead| format!(": {lead:.2}x the best peer")));
+        println!(
+            "\n{name}{}",
+            lead.map_or(String::new(), |lead| format!(": {lead:.2}x the best peer"))
+        );
         for (index, ((who, median), costs)) in row.medians.iter().zip(&costs).enumerate() {
-            let ratio = if index == 0 { String::new() } else { format!("{:8.2}x", median / row.ours()) };
+            let ratio =
+                if index == 0 { String::new() } else { format!("{:8.2}x", median / row.ours()) };
             let (least, most) = (costs[0], costs[ROUNDS - 1]);
             println!("  {who:<22}{median:>10.2} {unit}{ratio:9}   ({least:.2} to {most:.2})");
         }

@@ -42,7 +42,9 @@ impl Tally {
 /// Computes for `steps` dependent multiplications.
 #[inline(never)]
 pub fn compute(steps: u64) -> u64 {
-    (0..steps).fold(black_box(1), |x: u64, step| (x ^ x >> 29).wrapping_mul(0x9E37_79B9_7F4A_7C15) + (step & 1))
+    (0..steps).fold(black_box(1), |x: u64, step| {
+        (x ^ x >> 29).wrapping_mul(0x9E37_79B9_7F4A_7C15) + (step & 1)
+    })
 }
 
 /// How many steps of `compute` take about this long here.

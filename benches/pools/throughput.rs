@@ -26,18 +26,27 @@ pub fn run(races: &mut Races) {
         races.run(&format!("execute, {producers} into {threads} threads"), NS, field)
     });
     if let Some(product) = cells.into_iter().product::<Option<f64>>() {
-        println!("\nexecute, geometric mean: {:.2}x the best peer of each cell", product.powf(0.25));
+        println!(
+            "\nexecute, geometric mean: {:.2}x the best peer of each cell",
+            product.powf(0.25)
+        );
     }
 
     for producers in [1, 4] {
         let mut field = everyone!(by_name(producers));
         field[0] = contender(Ours::NAME, move || {
-            produce(TASKS, producers, |tally| PoolFactory::get("io").execute(|| tally.tick()).unwrap())
+            produce(TASKS, producers, |tally| {
+                PoolFactory::get("io").execute(|| tally.tick()).unwrap()
+            })
         });
         races.run(&format!("get by name and execute, {producers} producing"), NS, field);
     }
 
-    races.run("submit 10,000, then join", NS, jdk::and(everyone!(fan_out(10_000, false)), "submit 10000 2".into()));
+    races.run(
+        "submit 10,000, then join",
+        NS,
+        jdk::and(everyone!(fan_out(10_000, false)), "submit 10000 2".into()),
+    );
     races.run("submit 10,000, then await", NS, everyone!(fan_out(10_000, true)));
     races.run("one at a time, submit to result", NS, everyone!(round_trip()));
     races.run("tasks submit tasks, as a tree", NS, everyone!(nested(1, 18, 2)));
@@ -61,7 +70,9 @@ pub fn run(races: &mut Races) {
         let bounded = move || Ours::with(PoolConfig::new().threads(2).queue_capacity(capacity));
         let field = vec![
             contender(Ours::NAME, move || tiny_on(bounded(), TASKS, 1)),
-            contender(Crossbeam::NAME, move || tiny_on(Crossbeam::with(2, Some(capacity)), TASKS, 1)),
+            contender(Crossbeam::NAME, move || {
+                tiny_on(Crossbeam::with(2, Some(capacity)), TASKS, 1)
+            }),
         ];
         races.run(&format!("a queue of {capacity} that blocks"), NS, field);
     }
@@ -79,7 +90,11 @@ pub fn run(races: &mut Races) {
     let nap = || thread::sleep(Duration::from_millis(1));
     races.run("10,000 that sleep 1 ms, on 64 threads", "ms", everyone!(working(64, 10_000, nap)));
 
-    races.run("CPU at one task a millisecond", "us a task", everyone!(trickle() on Ours, Threadpool));
+    races.run(
+        "CPU at one task a millisecond",
+        "us a task",
+        everyone!(trickle() on Ours, Threadpool),
+    );
     races.run("CPU of an idle pool", "us a second", everyone!(idle() on Ours));
 
     races.run("other shapes: a shared counter in an Arc", NS, everyone!(shared_counter()));
@@ -124,7 +139,8 @@ fn tiny_on<P: Peer>(pool: P, tasks: usize, producers: usize) -> f64 {
 /// The peers get two threads, which is where they are fastest here.
 fn by_name<P: Peer>(producers: usize) -> f64 {
     let pools = RwLock::new(HashMap::from([("io".to_owned(), P::start(2))]));
-    let cost = produce(TASKS, producers, |tally| pools.read().unwrap()["io"].execute(|| tally.tick()));
+    let cost =
+        produce(TASKS, producers, |tally| pools.read().unwrap()["io"].execute(|| tally.tick()));
     pools.into_inner().unwrap().into_values().for_each(P::stop);
     cost
 }
@@ -180,7 +196,9 @@ fn fan_out<P: Peer>(tasks: usize, awaited: bool) -> f64 {
 
 fn round_trip<P: Peer>() -> f64 {
     const TRIPS: usize = 5_000;
-    on(P::start(2), |pool| ns_each(TRIPS, || (0..TRIPS).for_each(|n| assert_eq!(pool.call(move || n), n))))
+    on(P::start(2), |pool| {
+        ns_each(TRIPS, || (0..TRIPS).for_each(|n| assert_eq!(pool.call(move || n), n)))
+    })
 }
 
 /// Each task submits `fan` more, down to `depth`.

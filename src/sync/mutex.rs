@@ -4,23 +4,17 @@ use std::sync::{PoisonError, TryLockError};
 use std::time::Instant;
 use std::{fmt, hint, thread};
 
-use super::{REAL_TIME, base};
+use crate::platform::{REAL_TIME, sync};
 
-pub(crate) type Guard<'a, T> = base::sync::MutexGuard<'a, T>;
+pub(crate) type Guard<'a, T> = sync::MutexGuard<'a, T>;
 
 /// No user code runs under the crate's locks, so poisoning would only spread our own bugs.
 #[derive(Default)]
-pub(crate) struct Mutex<T>(base::sync::Mutex<T>);
+pub(crate) struct Mutex<T>(sync::Mutex<T>);
 
 impl<T> Mutex<T> {
-    #[cfg(not(pool_factory_loom))]
-    pub(crate) const fn new(value: T) -> Self {
-        Self(base::sync::Mutex::new(value))
-    }
-
-    #[cfg(pool_factory_loom)]
     pub(crate) fn new(value: T) -> Self {
-        Self(base::sync::Mutex::new(value))
+        Self(sync::Mutex::new(value))
     }
 
     #[inline]
@@ -82,7 +76,7 @@ impl<T> fmt::Debug for Mutex<T> {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Condvar(base::sync::Condvar);
+pub(crate) struct Condvar(sync::Condvar);
 
 impl Condvar {
     /// Waits while `blocked` holds, but not past `until`.

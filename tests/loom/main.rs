@@ -1,0 +1,48 @@
+//! The engine under loom, which runs each model in every order that its threads could take.
+//!
+//! These are the crate's own source files. Only `platform` is another.
+
+#![allow(dead_code, unused_imports)]
+
+#[path = "../../src/backend/mod.rs"]
+mod backend;
+#[path = "../../src/config/mod.rs"]
+mod config;
+#[path = "../../src/contain.rs"]
+mod contain;
+#[path = "../../src/engine/mod.rs"]
+mod engine;
+#[path = "../../src/error.rs"]
+mod error;
+#[path = "../../src/job/mod.rs"]
+mod job;
+#[path = "../../src/ledger/mod.rs"]
+mod ledger;
+#[path = "../../src/shutdown/quiet.rs"]
+mod quiet;
+#[path = "../../src/sync/mod.rs"]
+mod sync;
+
+#[allow(unsafe_code)]
+#[path = "../../src/sys"]
+mod sys {
+    pub(crate) mod fork;
+}
+
+mod platform {
+    pub(crate) use loom::{sync, thread};
+
+    pub(crate) const REAL_TIME: bool = false;
+
+    macro_rules! local {
+        ($(#[$doc:meta])* static $name:ident: $type:ty = $value:expr;) => {
+            loom::thread_local!(static $name: $type = $value);
+        };
+    }
+    pub(crate) use local;
+}
+
+#[warn(dead_code, unused_imports)]
+mod models;
+#[warn(dead_code, unused_imports)]
+mod rig;
