@@ -1,11 +1,13 @@
 //! Settings as a table in the application's own configuration file.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
-use serde::de::Error as _;
+use serde::de::{self, Error as _, Visitor};
 use serde::{Deserialize, Deserializer};
 
+use super::duration::{DURATION_EXAMPLE, parse_duration};
 use super::{Kind, OnShutdown, Overflow, PoolConfig, ThreadSetup};
 
 /// A table of pools, to embed in the application's configuration and give to
@@ -48,13 +50,13 @@ struct Table {
     threads: Option<usize>,
     min_threads: Option<usize>,
     max_threads: Option<usize>,
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, deserialize_with = "duration")]
     keep_alive: Option<Duration>,
     stack_size: Option<usize>,
     queue_capacity: Option<usize>,
     overflow: Option<Overflow>,
     on_shutdown: Option<OnShutdown>,
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, deserialize_with = "duration")]
     warn_after: Option<Duration>,
 }
 
@@ -80,4 +82,30 @@ impl<'de> Deserialize<'de> for PoolConfig {
             setup: ThreadSetup { stack_size: table.stack_size, ..usual.setup },
         })
     }
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    struct Text;
+
+    impl<'de> Visitor<'de> for Text {
+        type Value = Option<Duration>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            write!(f, "a string with {DURATION_EXAMPLE}")
+        }
+
+        fn visit_none<E: de::Error>(self) -> Result<Self::Value, E> {
+            Ok(None)
+        }
+
+        fn visit_some<D: Deserializer<'de>>(self, value: D) -> Result<Self::Value, D::Error> {
+            value.deserialize_str(self)
+        }
+
+        fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+            parse_duration(text).map(Some).map_err(E::custom)
+        }
+    }
+
+    deserializer.deserialize_option(Text)
 }

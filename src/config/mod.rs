@@ -1,6 +1,8 @@
 //! A pool's settings, as users write them and as a pool holds them.
 
 #[cfg(feature = "serde")]
+mod duration;
+#[cfg(feature = "serde")]
 mod file;
 mod plan;
 
@@ -10,7 +12,7 @@ use std::time::Duration;
 
 #[cfg(feature = "serde")]
 pub use file::Settings;
-pub(crate) use plan::{Plan, ThreadSetup};
+pub(crate) use plan::{MAX_LENT_THREADS, Plan, ThreadSetup};
 
 /// What a full pool does with one more task.
 ///

@@ -10,8 +10,9 @@ use crate::contain::contain;
 use crate::error::Error;
 use crate::sync::thread::{Builder, JoinHandle};
 
-/// A compute pool starts all its threads at once, so a slip of the finger must not be obeyed.
-const MAX_COMPUTE_THREADS: usize = 4096;
+/// Rayon and `threadpool` start all their threads at once, so a slip of the finger must not be
+/// obeyed.
+pub(crate) const MAX_LENT_THREADS: usize = 4096;
 
 /// What Linux keeps of a thread's name.
 const THREAD_NAME_BYTES: usize = 15;
@@ -43,10 +44,10 @@ impl Plan {
             ("max_threads", "is 0, but a pool needs at least one thread".to_owned())
         } else if min > max {
             ("min_threads", format!("is {min}, which is above max_threads, {max}"))
-        } else if plan.compute && config.max_threads.is_some() && min < max {
+        } else if plan.compute && min < max {
             ("min_threads", format!("is {min}, but a compute pool keeps all its {max} threads"))
-        } else if plan.compute && max > MAX_COMPUTE_THREADS {
-            let limit = MAX_COMPUTE_THREADS;
+        } else if plan.compute && max > MAX_LENT_THREADS {
+            let limit = MAX_LENT_THREADS;
             ("max_threads", format!("is {max}, but a compute pool has at most {limit} threads"))
         } else if let Some(bytes) = plan.setup.stack_size.filter(|&bytes| bytes < 16 * 1024) {
             ("stack_size", format!("is {bytes} bytes, but a thread needs at least 16384"))
@@ -70,7 +71,7 @@ impl Plan {
             compute,
             min_threads: config.min_threads.unwrap_or(if compute { max_threads } else { 0 }),
             max_threads,
-            sized: config.max_threads.is_some(),
+            sized: config.max_threads.is_some() || config.min_threads > Some(0),
             keep_alive: config.keep_alive,
             queue_capacity: config.queue_capacity,
             overflow: config.overflow,

@@ -124,7 +124,7 @@ impl Engine {
 
     /// Gets leave for one task to enter, waiting for it if the rules say so.
     pub(super) fn admit<'a>(self: &'a Arc<Self>, door: Door) -> Result<Pass<'a>, RejectReason> {
-        let mut line = Line::new(self, door);
+        let mut line = Line::new(self, door, Waiter::Thread);
         match line.ask(None) {
             Poll::Ready(answer) => answer,
             Poll::Pending => Parker::block_on(None, |waker| line.ask(Some(waker.clone())))
@@ -245,18 +245,27 @@ impl Locked<'_> {
     }
 }
 
-/// One caller's place in the line for room, be it a thread or a future.
+/// A future that is woken may not be polled for a long time, for instance because its executor's
+/// thread is in line too. So each kind has a line of its own, and both are offered the same room.
+#[derive(Clone, Copy)]
+pub(crate) enum Waiter {
+    Thread,
+    Future,
+}
+
+/// One caller's place in the line for room.
 pub(crate) struct Line<'a> {
     engine: &'a Arc<Engine>,
     door: Door,
+    waiter: Waiter,
     /// Kept when the caller is woken and finds the room taken, so that it stays in front.
     ticket: Option<u64>,
     edges: Option<Edges>,
 }
 
 impl<'a> Line<'a> {
-    pub(crate) fn new(engine: &'a Arc<Engine>, door: Door) -> Self {
-        Self { engine, door, ticket: None, edges: None }
+    pub(crate) fn new(engine: &'a Arc<Engine>, door: Door, waiter: Waiter) -> Self {
+        Self { engine, door, waiter, ticket: None, edges: None }
     }
 
     /// If the answer is to wait, `waker` is woken when it is worth asking again.
@@ -268,7 +277,9 @@ impl<'a> Line<'a> {
         let verdict = locked.judge(self.door);
         if matches!(verdict, Verdict::Wait) && self.may_wait() {
             let ticket = *self.ticket.get_or_insert_with(unique_id);
-            let replaced = waker.and_then(|waker| locked.outlet.want_room.insert(ticket, waker));
+            let replaced = waker.and_then(|waker| {
+                locked.outlet.want_room[self.waiter as usize].insert(ticket, waker)
+            });
             drop(locked);
             drop(replaced);
             return Poll::Pending;
@@ -293,7 +304,10 @@ impl<'a> Line<'a> {
     fn leave(&mut self, locked: &mut Locked<'_>) {
         self.edges = None;
         if let Some(ticket) = self.ticket.take() {
-            locked.after.spent.extend(locked.outlet.want_room.remove(&ticket));
+            locked
+                .after
+                .spent
+                .extend(locked.outlet.want_room[self.waiter as usize].remove(&ticket));
         }
     }
 }

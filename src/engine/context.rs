@@ -103,6 +103,12 @@ pub(super) fn next_task(slot: usize) {
     with_top(|top| (top.slot, top.token) = (Some(slot), None));
 }
 
+/// The slot of each frame that this thread has in `engine`.
+#[cfg(feature = "rayon")]
+pub(super) fn slots_in(engine: &Engine) -> Vec<Option<usize>> {
+    collect(|frame| (frame.engine.id == engine.id).then_some(frame.slot))
+}
+
 pub(super) fn set_home(pool: Identity) {
     HOME.with(|home| home.set(Some(pool)));
 }

@@ -66,8 +66,13 @@ impl Engine {
         if self.is_orphaned() { PoolStats::default() } else { self.lock().stats() }
     }
 
-    pub(crate) fn max_threads(&self) -> usize {
-        if self.is_orphaned() { 1 } else { self.intake.lock().crew.max_threads() }
+    /// The most threads, and the most unfinished tasks.
+    pub(crate) fn size(&self) -> (usize, usize) {
+        if self.is_orphaned() {
+            return (1, 1);
+        }
+        let crew = &self.intake.lock().crew;
+        (crew.max_threads(), usize::try_from(crew.bound()).unwrap_or(usize::MAX))
     }
 
     pub(crate) fn snapshot(self: &Arc<Self>) -> PoolSnapshot {
@@ -165,6 +170,8 @@ impl Locked<'_> {
         if slots.capacity() > 1024 && slots.len() < slots.capacity() / 4 {
             slots.shrink_to_fit();
         }
+        // Room that was offered to a future, and not taken, goes to the next in line.
+        self.notify();
         if self.state().may_start() {
             // The application may have resized an adopted pool, or the system refused a thread.
             self.intake.crew.update_limits();

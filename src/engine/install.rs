@@ -33,8 +33,8 @@ impl Body for Gate {
 }
 
 impl Engine {
-    /// Starts an `install`, and gives the pool to run it on. There is none for a caller that is in
-    /// this pool already, and runs it in place.
+    /// Starts an `install`, and gives the pool to run it on. There is none for a caller that is on
+    /// a thread of this pool already, and runs it in place.
     pub(crate) fn begin_install(
         self: &Arc<Self>,
         site: Site,
@@ -64,9 +64,14 @@ impl Engine {
             Err(reason) => return Err(pass.locked.reject(reason)),
         };
 
-        if context::is_in(self) {
+        let slots = &pass.locked.outlet.slots;
+        if context::slots_in(self)
+            .into_iter()
+            .any(|slot| slot.is_none_or(|it| slots[it].holds_thread()))
+        {
             return Ok((pass.start(Holder::Caller, site), None));
         }
+        let crew = &mut pass.locked.intake.crew;
         if queue_is_empty && crew.loan.has_free_thread() {
             crew.loan.turns += 1;
             return Ok((pass.start(Holder::Install, site), Some(pool)));

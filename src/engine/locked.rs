@@ -138,10 +138,12 @@ impl Locked<'_> {
 
     /// Wakes those whose wait is over. It follows whatever ends a task or raises the bound.
     pub(super) fn notify(&mut self) {
-        if !self.outlet.want_room.is_empty() {
+        if self.outlet.is_room_wanted() {
             let room = usize::try_from(self.room()).unwrap_or(usize::MAX);
-            let first = std::iter::from_fn(|| self.outlet.want_room.pop_first()).take(room);
-            self.after.wakers.extend(first.map(|(_, waker)| waker));
+            for line in &mut self.outlet.want_room {
+                let first = std::iter::from_fn(|| line.pop_first()).take(room);
+                self.after.wakers.extend(first.map(|(_, waker)| waker));
+            }
         }
         if !self.outlet.want_idle.is_empty() && self.is_idle_but_for_excused() {
             self.after.wakers.extend(mem::take(&mut self.outlet.want_idle).into_values());
@@ -150,7 +152,8 @@ impl Locked<'_> {
 
     /// Has everybody who waits for room ask again, because the rules have changed.
     pub(super) fn wake_all_who_want_room(&mut self) {
-        self.after.wakers.extend(mem::take(&mut self.outlet.want_room).into_values());
+        let lines = mem::take(&mut self.outlet.want_room);
+        self.after.wakers.extend(lines.into_iter().flat_map(|line| line.into_values()));
     }
 
     /// Has every worker look at the thread limits again.

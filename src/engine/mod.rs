@@ -35,7 +35,7 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-pub(crate) use admission::{Door, Line, Refusal};
+pub(crate) use admission::{Door, Line, Refusal, Waiter};
 pub(crate) use claim::Claim;
 pub(crate) use closing::{Fallout, Terms};
 pub(crate) use excuse::Excuse;

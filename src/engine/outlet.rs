@@ -32,8 +32,8 @@ pub(super) struct Outlet {
     pub(super) recheck: bool,
     /// The tasks have lately been shorter than `BRISK`.
     pub(super) brisk: bool,
-    /// Who waits for room, in order of arrival.
-    pub(super) want_room: BTreeMap<u64, Waker>,
+    /// Who waits for room, by `Waiter` and in order of arrival.
+    pub(super) want_room: [BTreeMap<u64, Waker>; 2],
     /// Who waits for the pool to be idle.
     pub(super) want_idle: BTreeMap<u64, Waker>,
     /// Running tasks that are themselves in a wait for this pool, by `Wait`.
@@ -139,6 +139,11 @@ impl Remains {
 }
 
 impl Outlet {
+    #[inline]
+    pub(super) fn is_room_wanted(&self) -> bool {
+        self.want_room.iter().any(|line| !line.is_empty())
+    }
+
     pub(super) fn open_slot(&mut self, holder: Holder) -> usize {
         let thread = (holder != Holder::Future).then(thread::current);
         self.slots.insert(Slot {

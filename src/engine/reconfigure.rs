@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Engine;
 use super::crew::Crew;
-use crate::config::{OnShutdown, Plan};
+use crate::config::{MAX_LENT_THREADS, OnShutdown, Plan};
 use crate::contain::contain;
 use crate::error::Error;
 use crate::sync::atomic::Ordering;
@@ -50,6 +50,9 @@ impl Engine {
             Some(setting) => (setting, "the pool's threads have started"),
             None if crew.loan.is_adopted() && (1..new.max_threads).contains(&new.min_threads) => {
                 ("min_threads", "an adopted pool keeps all its threads")
+            }
+            None if crew.loan.is_adopted() && new.sized && new.max_threads > MAX_LENT_THREADS => {
+                ("max_threads", "an adopted pool has at most 4096 threads")
             }
             None if old.compute && crew.loan.limit > 0 && old.max_threads != new.max_threads => {
                 ("max_threads", "a rayon pool that has started cannot resize")

@@ -53,7 +53,7 @@ impl<'a> Runner<'a> {
                 outlet.note_timing(timing);
             }
             self.crowded = contended && outlet.brisk;
-            let plain_sailing = !self.crowded && !outlet.recheck && outlet.want_room.is_empty();
+            let plain_sailing = !self.crowded && !outlet.recheck && !outlet.is_room_wanted();
             if go_on
                 && plain_sailing
                 && state.may_start()

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::execute::{hand_back_plain, hand_back_submitted};
 use super::{Pool, TaskHandle};
-use crate::engine::{Door, Engine, Line, Refusal};
+use crate::engine::{Door, Engine, Line, Refusal, Waiter};
 use crate::error::Rejected;
 use crate::job::{Job, Outcome, Plain};
 
@@ -68,7 +68,7 @@ async fn submit(engine: &Arc<Engine>, job: Job, outcome: Option<&Outcome>) -> Re
     let Some(job) = engine.submit_fast(job, outcome) else {
         return Ok(());
     };
-    let mut line = Line::new(engine, Door::Wait);
+    let mut line = Line::new(engine, Door::Wait, Waiter::Future);
     match poll_fn(|cx| line.ask(Some(cx.waker().clone()))).await {
         Ok(pass) => pass.submit(job),
         Err(reason) => Err(Refusal { reason, job }),

@@ -30,12 +30,13 @@ impl Pool {
         F: Fn(I::Item) -> T + Send + Sync + 'static,
         T: Send + 'static,
     {
+        let (threads, bound) = self.engine.size();
         Map {
             pool: self.clone(),
             site: Location::caller(),
             items: items.into_iter().fuse(),
             f: Arc::new(f),
-            window: self.engine.max_threads().saturating_mul(4).clamp(16, 4096),
+            window: threads.saturating_mul(4).clamp(16, 4096).min(bound),
             in_flight: VecDeque::new(),
             refused: None,
         }
@@ -57,9 +58,9 @@ pub struct Map<I, F, T> {
 
 impl<I, F, T> Map<I, F, T> {
     /// How many items may be submitted and not yet yielded; 0 counts as 1. The default is four for
-    /// each of the pool's threads, within 16 to 4,096.
+    /// each of the pool's threads, within 16 to 4,096. It is never more than the pool holds.
     pub fn window(self, items: usize) -> Self {
-        Self { window: items.max(1), ..self }
+        Self { window: items.clamp(1, self.pool.engine.size().1), ..self }
     }
 }
 

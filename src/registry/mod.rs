@@ -8,7 +8,7 @@ mod table;
 use std::fmt;
 use std::sync::Arc;
 
-use table::Shared;
+use table::{Shared, Table};
 
 #[cfg(feature = "serde")]
 use crate::config::Settings;
@@ -170,18 +170,20 @@ impl Registry {
 
     /// The pools, by name.
     pub fn pools(&self) -> Vec<Pool> {
-        self.engines().into_iter().map(Pool::new).collect()
+        self.engines(|table| table.pools.values().cloned().collect())
+            .into_iter()
+            .map(Pool::new)
+            .collect()
     }
 
     /// Each pool's load, and what its running tasks are.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot { pools: self.engines().iter().map(Engine::snapshot).collect() }
+        let engines = self.engines(|table| table.all().cloned().collect());
+        Snapshot { pools: engines.iter().map(Engine::snapshot).collect() }
     }
 
-    fn engines(&self) -> Vec<Arc<Engine>> {
-        let table = self.shared.lock();
-        let mut engines: Vec<_> = table.iter().flat_map(|it| it.pools.values().cloned()).collect();
-        drop(table);
+    fn engines(&self, pick: fn(&Table) -> Vec<Arc<Engine>>) -> Vec<Arc<Engine>> {
+        let mut engines = self.shared.lock().map(|table| pick(&table)).unwrap_or_default();
         engines.sort_by(|a, b| a.name.cmp(&b.name));
         engines
     }
