@@ -339,7 +339,7 @@ fn the_exit_handler_survives_the_unloading_of_its_library() {
         || os::run_plugin(&case()),
         |program| {
             let plugin = cargo::programs("unwind").with_file_name("libplugin.so");
-            program.case(plugin.to_str().unwrap()).run().expect(Code(0), &["ran", "plugin's hook"]);
+            program.case(plugin.to_str().unwrap()).run().expect(Code(0), &["plugin's hook"]);
         },
     );
 }

@@ -1,10 +1,8 @@
-//! A shared library that uses a pool, and tidies up so that its host can unload it.
+//! A shared library that arms the exit handler. It starts no thread, which could keep it loaded.
 
-use pool_factory::{Lifecycle, Phase, PoolFactory};
+use pool_factory::{Lifecycle, Phase};
 
 #[unsafe(no_mangle)]
 extern "C" fn run() {
     Lifecycle::hook(Phase::Flush, "plugin", || println!("> plugin's hook")).unwrap();
-    PoolFactory::get("work").execute(|| println!("> ran")).unwrap();
-    PoolFactory::shutdown_all();
 }
