@@ -28,10 +28,16 @@ impl Sizing {
 /// Runs `test` for each sizing, with a fresh registry and under the watchdog.
 #[track_caller]
 pub fn each_sizing(test: fn(&Registry, Sizing)) {
+    keep_warnings_off_stderr();
     for sizing in [Sizing::Elastic, Sizing::Fixed] {
         println!("with {sizing:?} pools");
         watchdog(move || test(&Registry::new(), sizing));
     }
+}
+
+/// With logging off, each loss that a test provokes would be written past the harness's capture.
+pub fn keep_warnings_off_stderr() {
+    log::set_max_level(log::max_level().max(log::LevelFilter::Error));
 }
 
 #[track_caller]

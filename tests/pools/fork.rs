@@ -1,0 +1,115 @@
+//! A forked child has its parent's pools but none of their threads.
+
+#![allow(unsafe_code)]
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use pool_factory::{Error, JoinError, PoolConfig, PoolFactory, Registry, RejectReason};
+
+use crate::support::*;
+
+/// Runs `test` in a forked child, and fails if it panics or hangs there.
+#[track_caller]
+fn in_fork(test: impl FnOnce()) {
+    // SAFETY: the child runs only `test`, whose subject is what is safe there, and never returns.
+    let child = unsafe { libc::fork() };
+    assert!(child >= 0, "fork failed");
+    if child == 0 {
+        // SAFETY: it only sets a timer, whose signal ends a child that hangs.
+        unsafe { libc::alarm(PATIENCE.as_secs() as u32) };
+        let failed = catch_unwind(AssertUnwindSafe(test)).is_err();
+        // SAFETY: it ends the process at once.
+        unsafe { libc::_exit(failed.into()) };
+    }
+    let mut status = -1;
+    // SAFETY: `status` outlives the call.
+    unsafe { libc::waitpid(child, &raw mut status, 0) };
+    assert_eq!(status, 0, "the forked child failed");
+}
+
+#[test]
+fn inherited_registries_and_pools_reject_everything() {
+    in_own_process(|| {
+        for registry in [&Registry::new(), Registry::global()] {
+            let pool = registry.get("old");
+            pool.submit(|| ()).unwrap().join().unwrap();
+            in_fork(|| {
+                for pool in [pool.clone(), registry.get("old"), registry.get("new")] {
+                    let rejected = pool.submit(|| 7).unwrap_err();
+                    assert_eq!(
+                        (rejected.reason(), rejected.into_task()()),
+                        (RejectReason::Forked, 7)
+                    );
+                    assert_eq!(pool.execute_or((), drop, drop), Err(RejectReason::Forked));
+                }
+                assert_is!(registry.try_get("old"), Err(Error::Forked));
+                assert_is!(registry.configure("old", PoolConfig::new()), Err(Error::Forked));
+            });
+            assert_eq!(pool.submit(|| 7).unwrap().join().unwrap(), 7);
+        }
+    });
+}
+
+#[test]
+fn a_child_neither_waits_for_nor_runs_nor_rescues_its_parents_tasks() {
+    in_own_process(|| {
+        let (registry, touched) = (Registry::new(), Counter::new());
+        let pool = pool_with(&registry, "io", PoolConfig::new().threads(1));
+        let blocker = occupy(&pool, 1);
+        pool.execute_or(touched.clone(), |it| it.bump(), |it| it.bump()).unwrap();
+        let (mut handle, mut registry) = (pool.submit(|| 7).ok(), Some(registry));
+        in_fork(|| {
+            let (handle, registry) = (handle.take().unwrap(), registry.take().unwrap());
+            assert!(!handle.cancel());
+            assert_is!(handle.join(), Err(JoinError::Abandoned));
+            pool.wait_idle();
+            assert!(registry.shutdown("io").is_none());
+            assert!(registry.shutdown_all_with(patient()).pools().is_empty());
+            drop(registry);
+            assert_eq!(touched.get(), 0);
+        });
+        drop(blocker);
+        assert_eq!((handle.unwrap().join().unwrap(), touched.get()), (7, 1));
+    });
+}
+
+#[test]
+fn a_registry_first_used_in_the_child_works() {
+    in_own_process(|| {
+        let (used, unused) = (Registry::new(), Registry::new());
+        used.get("io").submit(|| ()).unwrap().join().unwrap();
+        in_fork(|| {
+            for registry in [&unused, &Registry::new(), Registry::global()] {
+                let _last = when_draining(&registry.get("io"), || ());
+                let (report, took) = timed(|| registry.shutdown_all());
+                assert!(report.drained() == 1 && took < SLACK, "{report}");
+            }
+        });
+        assert!(PoolFactory::try_get("io").is_ok());
+    });
+}
+
+#[test]
+fn a_fork_amid_traffic_inherits_no_lock_that_matters() {
+    in_own_process(|| {
+        let (registry, done) = (Registry::new(), Gate::new());
+        let pool = pool_with(&registry, "io", PoolConfig::new().threads(2).queue_capacity(8));
+        std::thread::scope(|scope| {
+            let _stop = OnDrop::new({
+                let done = done.clone();
+                move || done.open()
+            });
+            scope.spawn(|| {
+                while !done.is_open() {
+                    registry.pools()[0].execute(|| ()).unwrap();
+                }
+            });
+            for _ in 0..20 {
+                in_fork(|| {
+                    assert_eq!(pool.execute(|| ()).unwrap_err().reason(), RejectReason::Forked);
+                    assert_eq!((pool.stats().running, registry.pools().len()), (0, 0));
+                });
+            }
+        });
+    });
+}

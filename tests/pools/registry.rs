@@ -1,0 +1,160 @@
+//! Names, and the pools that they lead to.
+
+use std::sync::Barrier;
+use std::thread;
+
+use pool_factory::{Error, Overflow, Pool, PoolConfig, PoolFactory, Registry, RejectReason};
+
+use crate::support::*;
+
+fn names(pools: &[Pool]) -> Vec<&str> {
+    pools.iter().map(Pool::name).collect()
+}
+
+#[track_caller]
+fn assert_closed(registry: &Registry) {
+    for name in ["old", "new", "cpu"] {
+        let reason = registry.get(name).execute(|| ()).unwrap_err().reason();
+        assert_eq!((reason, registry.get(name).name()), (RejectReason::ShuttingDown, name));
+        assert_is!(registry.try_get(name), Err(Error::ShuttingDown));
+        assert_is!(registry.configure(name, PoolConfig::new()), Err(Error::ShuttingDown));
+    }
+}
+
+#[test]
+fn a_name_leads_to_one_pool_in_each_registry() {
+    watchdog(|| {
+        let registries = [Registry::new(), Registry::new()];
+        for _ in 0..3 {
+            for (which, registry) in registries.iter().enumerate() {
+                for name in 0..40 {
+                    let pool = registry.get(&name.to_string());
+                    (0..(name + which) % 2).for_each(|_| pool.execute(|| ()).unwrap());
+                }
+            }
+        }
+        for (which, registry) in registries.iter().enumerate() {
+            let accepted = (0..40).map(|name| registry.get(&name.to_string()).stats().accepted);
+            assert!(accepted.eq((0..40).map(|name| 3 * ((name + which as u64) % 2))));
+        }
+    });
+}
+
+#[test]
+fn pools_are_listed_by_name_until_they_are_shut_down_alone() {
+    let registry = Registry::new();
+    ["mail", "io", "IO", "io"].into_iter().for_each(|name| drop(registry.get(name)));
+    assert_eq!(names(&registry.pools()), ["IO", "io", "mail"]);
+    registry.shutdown("io");
+    assert_eq!(names(&registry.pools()), ["IO", "mail"]);
+}
+
+#[test]
+fn racing_gets_make_one_pool() {
+    watchdog(|| {
+        let (registry, start) = (Registry::new(), Barrier::new(4));
+        let race = || {
+            for name in 0..50 {
+                start.wait();
+                registry.get(&name.to_string()).execute(|| ()).unwrap();
+            }
+        };
+        thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(race))));
+        let accepted: Vec<_> = registry.pools().iter().map(|it| it.stats().accepted).collect();
+        assert_eq!(accepted, [4; 50]);
+    });
+}
+
+#[test]
+fn configuring_a_pool_in_use_applies_or_explains() {
+    each_sizing(|registry, sizing| {
+        let pool = registry.get("io");
+        let _blocker = occupy(&pool, 1);
+        let config = sizing.threads(1).queue_capacity(0).overflow(Overflow::Reject);
+
+        let refused = registry.configure("io", config.clone().stack_size(1 << 20)).unwrap_err();
+        assert_is!(refused, Error::CannotChange { setting: "stack_size", .. });
+        pool.submit(|| ()).unwrap().join().unwrap();
+
+        registry.configure("io", config).unwrap();
+        assert_eq!(pool.execute(|| ()).unwrap_err().reason(), RejectReason::Full);
+    });
+}
+
+#[test]
+fn no_live_pool_is_given_out_during_or_after_a_shutdown() {
+    each_sizing(|registry, sizing| {
+        let blocker = occupy(&pool_with(registry, "old", sizing.threads(1)), 1);
+        let report =
+            during_drain(registry, patient(), || (assert_closed(registry), drop(blocker)).0);
+        assert_closed(registry);
+        assert_eq!(report.pools().len(), 1);
+
+        registry.shutdown("old");
+        assert_closed(registry);
+    });
+}
+
+#[test]
+fn shutting_down_an_unused_registry_is_final_too() {
+    let registry = Registry::new();
+    let report = registry.shutdown_all();
+    assert!(report.pools().is_empty() && report.is_clean() && report.met_deadline());
+    assert_closed(&registry);
+}
+
+#[test]
+fn a_get_that_races_a_shutdown_is_drained_or_refused() {
+    watchdog(|| {
+        for round in 0..200 {
+            let (registry, ran, tried) = (Registry::new(), Counter::new(), Counter::new());
+            let (pools, ran_by_then) = thread::scope(|scope| {
+                let getter = scope.spawn(|| {
+                    let used = |pool: &Pool| (pool.execute(ran.task()).is_ok(), tried.bump()).0;
+                    let pools = (0..12).map(|name| registry.get(&name.to_string()));
+                    pools.filter(used).collect::<Vec<_>>()
+                });
+                tried.wait_for(round % 4);
+                registry.shutdown_all_with(patient());
+                let ran_by_then = ran.get();
+                (getter.join().unwrap(), ran_by_then)
+            });
+            assert_eq!(pools.len() as u64, ran_by_then);
+            assert!(pools.iter().all(|pool| pool.execute(|| ()).is_err()));
+        }
+    });
+}
+
+#[test]
+fn a_pool_can_be_used_from_a_thread_local_destructor() {
+    thread_local!(static AT_EXIT: std::cell::Cell<Option<OnDrop>> = const { std::cell::Cell::new(None) });
+    watchdog(|| {
+        let (registry, ran) = (std::sync::Arc::new(Registry::new()), Counter::new());
+        let (shared, run) = (registry.clone(), ran.task());
+        let user = thread::spawn(move || {
+            let late = shared.clone();
+            AT_EXIT.set(Some(OnDrop::new(move || {
+                late.get("io").submit(run).unwrap().join().unwrap();
+            })));
+            shared.get("io").execute(|| ()).unwrap();
+        });
+        user.join().unwrap();
+        assert_eq!(ran.get(), 1);
+    });
+}
+
+#[test]
+fn the_factory_is_the_global_registry() {
+    in_own_process(|| {
+        PoolFactory::configure("old", PoolConfig::new().max_threads(1)).unwrap();
+        let _last = when_draining(&PoolFactory::try_get("old").unwrap(), || ());
+        let _other = when_draining(&PoolFactory::get("other"), || ());
+        assert_eq!(names(&Registry::global().pools()), ["old", "other"]);
+
+        assert_eq!(PoolFactory::shutdown("other").unwrap().drained(), 1);
+        assert_eq!(names(&PoolFactory::pools()), ["old"]);
+        assert_eq!(PoolFactory::shutdown_all().drained(), 1);
+        assert_closed(Registry::global());
+        assert_eq!(Registry::new().get("old").submit(|| 7).unwrap().join().unwrap(), 7);
+    });
+}
