@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 pub use events::{Blocker, Counter, Gate, OnDrop};
 pub use pools::*;
-pub use process::in_own_process;
+pub use process::{in_own_process, install_logger};
 
 /// How long to wait for something that must happen. It only tells "done" from "hung".
 pub const PATIENCE: Duration = Duration::from_secs(20);

@@ -4,6 +4,8 @@ use std::any::type_name_of_val;
 use std::env;
 use std::process::Command;
 
+use log::{LevelFilter, Log, Metadata, Record};
+
 use super::watchdog;
 
 const IN_CHILD: &str = "POOL_FACTORY_TEST_CHILD";
@@ -26,4 +28,20 @@ pub fn in_own_process(test: impl FnOnce() + Send + 'static) -> Option<String> {
     let passed = output.status.success() && stdout.contains(" 1 passed");
     assert!(passed, "the child ended with {}\n{stdout}\n{stderr}", output.status);
     Some(stderr.into_owned())
+}
+
+/// Makes `logger` the logger of the process, for `Info` and above.
+pub fn install_logger(logger: impl Fn(&Record<'_>) + Send + Sync + 'static) {
+    struct Logger<F>(F);
+    impl<F: Fn(&Record<'_>) + Send + Sync> Log for Logger<F> {
+        fn enabled(&self, _: &Metadata<'_>) -> bool {
+            true
+        }
+        fn log(&self, record: &Record<'_>) {
+            (self.0)(record);
+        }
+        fn flush(&self) {}
+    }
+    log::set_logger(Box::leak(Box::new(Logger(logger)))).unwrap();
+    log::set_max_level(LevelFilter::Info);
 }

@@ -1,0 +1,158 @@
+//! What tasks cost in memory, and that it comes back. The allocator counts for the whole process,
+//! so each test has its own.
+
+#![allow(unsafe_code)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::hint::black_box;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pool_factory::{Overflow, Pool, PoolConfig, Registry, task};
+use support::*;
+
+const TASKS: usize = 100_000;
+
+/// What may stay behind whatever the number of tasks: less than a byte for each.
+const OVERHEAD: usize = 64 << 10;
+
+static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: every call is passed on to the system's allocator as it is.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Relaxed);
+        LIVE_BYTES.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        LIVE_BYTES.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+/// A pool whose one thread is busy, so that what it is given stays queued.
+fn blocked_pool(registry: &Registry, name: &str) -> (Pool, Blocker) {
+    let pool = pool_with(registry, name, PoolConfig::new().threads(1));
+    let blocker = occupy(&pool, 1);
+    (pool, blocker)
+}
+
+/// The bytes and the allocations that each queued task takes, if its closure holds `capture`.
+fn cost_of<C: Copy + Send + 'static>(capture: C) -> (f64, f64) {
+    let registry = Registry::new();
+    let (pool, _blocker) = blocked_pool(&registry, "io");
+    let task = move || _ = black_box(capture);
+    assert_eq!(size_of_val(&task), size_of::<C>());
+
+    let (bytes, allocations) = (LIVE_BYTES.load(Relaxed), ALLOCATIONS.load(Relaxed));
+    (0..TASKS).for_each(|_| pool.execute(task).unwrap());
+    let each = |now: &AtomicUsize, before| (now.load(Relaxed) - before) as f64 / TASKS as f64;
+    (each(&LIVE_BYTES, bytes), each(&ALLOCATIONS, allocations))
+}
+
+#[track_caller]
+fn assert_gives_back(work: impl FnOnce()) {
+    let before = LIVE_BYTES.load(Relaxed);
+    work();
+    eventually("the memory came back", || LIVE_BYTES.load(Relaxed) < before + OVERHEAD);
+}
+
+#[test]
+fn a_small_task_takes_at_most_80_bytes_and_no_allocation_of_its_own() {
+    in_own_process(|| {
+        for (bytes, allocations) in [cost_of(()), cost_of([7_u8; 32]), cost_of([7_u64; 4])] {
+            assert!(bytes <= 80.0 && allocations < 0.05, "{bytes} bytes in {allocations}");
+        }
+    });
+}
+
+#[test]
+fn a_large_task_takes_one_allocation() {
+    in_own_process(|| {
+        let (bytes, allocations) = cost_of([7_u8; 200]);
+        assert!((200.0..300.0).contains(&bytes) && allocations < 1.05, "{bytes} in {allocations}");
+    });
+}
+
+#[test]
+fn a_queue_takes_memory_only_as_it_fills() {
+    in_own_process(|| {
+        let registry = Registry::new();
+        assert_gives_back(|| {
+            pool_with(&registry, "huge", PoolConfig::new().queue_capacity(usize::MAX));
+            registry.get("io").submit(|| ()).unwrap().join().unwrap();
+        });
+    });
+}
+
+#[test]
+fn a_bursts_memory_comes_back_when_the_pool_is_idle() {
+    in_own_process(|| {
+        let registry = Registry::new();
+        let (pool, blocker) = blocked_pool(&registry, "io");
+        assert_gives_back(|| {
+            (0..TASKS).for_each(|_| pool.execute(|| ()).unwrap());
+            drop(blocker);
+        });
+    });
+}
+
+#[test]
+fn tasks_that_leave_a_stuck_queue_leave_nothing_in_it() {
+    in_own_process(|| {
+        keep_warnings_off_stderr();
+        let registry = Registry::new();
+        let (pool, _blocker) = blocked_pool(&registry, "io");
+        pool.execute(|| ()).unwrap();
+        assert_gives_back(|| (0..TASKS).for_each(|_| _ = pool.submit(|| ()).unwrap().cancel()));
+
+        let config = PoolConfig::new().threads(1).queue_capacity(10).overflow(Overflow::DropOldest);
+        registry.configure("io", config).unwrap();
+        assert_gives_back(|| (0..TASKS).for_each(|_| pool.execute(|| ()).unwrap()));
+    });
+}
+
+#[test]
+fn tokens_callbacks_and_timed_waits_leave_nothing_behind() {
+    in_own_process(|| {
+        let registry = Registry::new();
+        let (stuck, _blocker) = blocked_pool(&registry, "stuck");
+        let pool = pool_with(&registry, "io", PoolConfig::new().threads(1).queue_capacity(100));
+        let listen = || drop(task::on_cancel(|| ()));
+        assert_gives_back(|| {
+            for _ in 0..10_000 {
+                drop((pool.execute(listen).unwrap(), pool.submit(listen).unwrap()));
+                assert!(!stuck.wait_idle_timeout(ms(0)));
+            }
+        });
+    });
+}
+
+#[test]
+fn pools_and_registries_that_are_over_are_freed() {
+    in_own_process(|| {
+        let lasting = Registry::new();
+        assert_gives_back(|| {
+            for round in 0..300 {
+                let (name, passing) = (format!("job {round}"), Registry::new());
+                for registry in [&lasting, &passing] {
+                    registry.get(&name).execute(|| ()).unwrap();
+                }
+                lasting.shutdown(&name).unwrap();
+            }
+        });
+    });
+}
