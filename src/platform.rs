@@ -3,6 +3,8 @@
 
 pub(crate) use std::{sync, thread};
 
+pub(crate) use spin::mutex::{SpinMutex, SpinMutexGuard as SpinGuard};
+
 /// Whether to spin and to steer by the clock. A model would explore every turn of a spin, and must
 /// take the same path each time it is replayed.
 pub(crate) const REAL_TIME: bool = true;

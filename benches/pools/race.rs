@@ -1,6 +1,8 @@
 //! Running contenders in turns, and printing their medians.
 
-use std::time::Instant;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
 
 const ROUNDS: usize = 9;
 
@@ -20,6 +22,28 @@ pub fn ns_each(count: usize, work: impl FnOnce()) -> f64 {
 
 pub fn millis(work: impl FnOnce()) -> f64 {
     ns_each(1_000_000, work)
+}
+
+/// A cache line's way to another core and back. It decides much, and on a virtual machine it changes
+/// as the host moves the cores around, so each row shows it.
+fn core_round_trip() -> f64 {
+    const TRIPS: usize = 2_000;
+    let ball = AtomicUsize::new(0);
+    let hit = |turn: usize| {
+        let mut spins = 1..;
+        while ball.load(Ordering::Acquire) != turn {
+            if spins.next().is_some_and(|spin: u64| spin % 100_000 == 0) {
+                thread::sleep(Duration::from_micros(1));
+            }
+        }
+        ball.store(turn + 1, Ordering::Release);
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| (0..5 * TRIPS).for_each(|trip| hit(2 * trip + 1)));
+        let rally =
+            |n| ns_each(TRIPS, || (n * TRIPS..(n + 1) * TRIPS).for_each(|trip| hit(2 * trip)));
+        (0..5).map(rally).fold(f64::MAX, f64::min)
+    })
 }
 
 pub struct Row {
@@ -61,6 +85,9 @@ impl Races {
         if !self.filters.is_empty() && !self.filters.iter().any(|filter| name.contains(filter)) {
             return None;
         }
+        if std::env::var_os("OURS").is_some() {
+            field.truncate(1);
+        } //TMP
         let mut costs = vec![Vec::new(); field.len()];
         for round in 0..=ROUNDS {
             for turn in 0..field.len() {
@@ -74,8 +101,9 @@ impl Races {
         let row = Row { name: name.to_owned(), unit, medians: medians.collect() };
 
         let lead = row.lead();
+        let trip = core_round_trip();
         println!(
-            "\n{name}{}",
+            "\n{name}{} [cores {trip:.0} ns apart]",
             lead.map_or(String::new(), |lead| format!(": {lead:.2}x the best peer"))
         );
         for (index, ((who, median), costs)) in row.medians.iter().zip(&costs).enumerate() {

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::outlet::Holder;
+use super::queue::Hand;
 use super::wait_graph::Edges;
 use super::{Engine, Guest, Intake, Locked, context, unique_id};
 use crate::config::Overflow;
 use crate::error::RejectReason;
-use crate::job::{Fate, Job, Outcome};
+#[cfg(feature = "tracing")]
+use crate::job::span;
+use crate::job::{Body, Fate, Job, Outcome};
 use crate::ledger::{End, Reach, Site, State};
-use crate::sync::{Guard, Parker};
+use crate::sync::{HotGuard, Parker};
 
 /// What a caller lets a full pool do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,19 +35,39 @@ pub(crate) struct Refusal {
 }
 
 impl Engine {
-    /// Accepts and queues `job`, whose own `outcome` must be given, or hands it back.
-    #[inline]
-    pub(crate) fn submit(
+    /// Accepts and queues a task, whose own `outcome` must be given, or hands it back.
+    #[inline(always)]
+    pub(crate) fn submit<B: Body>(
         self: &Arc<Self>,
-        job: Job,
+        body: B,
+        site: Site,
         outcome: Option<&Outcome>,
         door: Door,
     ) -> Result<(), Refusal> {
-        self.submit_fast(job, outcome).map_or(Ok(()), |job| self.submit_slowly(job, door))
+        #[cfg(feature = "tracing")]
+        if let Some(span) = span::current() {
+            return self.submit_as_is(span::InSpan { span, body }, site, outcome, door);
+        }
+        self.submit_as_is(body, site, outcome, door)
+    }
+
+    #[inline(always)]
+    fn submit_as_is<B: Body>(
+        self: &Arc<Self>,
+        body: B,
+        site: Site,
+        outcome: Option<&Outcome>,
+        door: Door,
+    ) -> Result<(), Refusal> {
+        let Some(mut pass) = self.fast_pass() else {
+            return self.submit_slowly(Job::pack(body, site), door);
+        };
+        pass.intake.accept(body, site, outcome);
+        pass.release();
+        Ok(())
     }
 
     /// Accepts and queues `job` in the usual case. If it comes back, it has to ask in a [`Line`].
-    #[inline]
     pub(crate) fn submit_fast(
         self: &Arc<Self>,
         job: Job,
@@ -59,35 +82,35 @@ impl Engine {
         None
     }
 
-    /// Accepts `jobs`, which have no handles, from the front. A refused one stays there.
-    pub(crate) fn submit_all(
+    /// Accepts `bodies`, which have no handles, from the front, up to the first that is refused.
+    pub(crate) fn submit_all<B: Body>(
         self: &Arc<Self>,
-        jobs: &mut VecDeque<Job>,
-    ) -> Result<(), RejectReason> {
-        loop {
-            if let Some(mut pass) = self.fast_pass() {
+        bodies: &mut VecDeque<B>,
+        site: Site,
+    ) -> Result<(), Refusal> {
+        #[cfg(feature = "tracing")]
+        let together = span::current().is_none();
+        #[cfg(not(feature = "tracing"))]
+        let together = true;
+        // One goes the whole way, which makes room for those after it to go together.
+        while let Some(body) = bodies.pop_front() {
+            self.submit(body, site, None, Door::Any)?;
+            if together
+                && !bodies.is_empty()
+                && let Some(mut pass) = self.fast_pass()
+            {
                 let intake = &mut *pass.intake;
-                let count = (intake.ceiling - intake.accepted).min(jobs.len() as u64);
-                intake.accepted += count;
-                jobs.drain(..count as usize).for_each(|job| intake.enqueue(job, None));
+                let count = (intake.ceiling - intake.accepted).min(bodies.len() as u64) as usize;
+                bodies.drain(..count).for_each(|body| intake.accept(body, site, None));
                 pass.release();
             }
-            let Some(job) = jobs.pop_front() else {
-                return Ok(());
-            };
-            if let Err(Refusal { reason, job }) = self.submit_slowly(job, Door::Any) {
-                jobs.push_front(job);
-                return Err(reason);
-            }
-            if jobs.is_empty() {
-                return Ok(());
-            }
         }
+        Ok(())
     }
 
     /// The usual case, which needs the intake lock alone: there is surely room, and a worker is at
     /// hand.
-    #[inline]
+    #[inline(always)]
     fn fast_pass<'a>(self: &'a Arc<Self>) -> Option<FastPass<'a>> {
         if self.is_orphaned() {
             return None;
@@ -156,7 +179,7 @@ impl Engine {
 }
 
 struct FastPass<'a> {
-    intake: Guard<'a, Intake>,
+    intake: HotGuard<'a, Intake>,
     worker: Option<Arc<Parker>>,
 }
 
@@ -233,8 +256,9 @@ impl Locked<'_> {
 
     fn evict_oldest(&mut self) -> bool {
         self.refill();
-        let oldest = self.outlet.chunk.pop();
-        oldest.map(|oldest| self.end_unrun(oldest.job, End::Evicted, Fate::Dropped)).is_some()
+        let mut oldest = Hand::empty();
+        let found = self.outlet.chunk.pop_into(&mut oldest);
+        found.then(|| self.end_unrun(oldest.job, End::Evicted, Fate::Dropped)).is_some()
     }
 
     pub(super) fn reject(&mut self, reason: RejectReason) -> RejectReason {

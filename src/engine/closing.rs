@@ -1,7 +1,6 @@
 //! One pool's part in a shutdown, step by step. `shutdown` takes many pools through the steps side
 //! by side. A step may be taken twice, by two shutdowns; the first counts. None runs user code.
 
-use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
@@ -10,7 +9,7 @@ use std::time::Instant;
 use super::excuse::Wait;
 use super::{Engine, FOREVER, Locked, context};
 use crate::backend::Lender;
-use crate::job::{Callback, Fate, Job, Outcome};
+use crate::job::{Callback, Fate, Job, Jobs, Outcome};
 use crate::ledger::{End, Ledger, Loss, LostWork, Period, Reach, Site};
 use crate::sync::atomic::Ordering;
 use crate::sync::thread::JoinHandle;
@@ -34,7 +33,7 @@ pub(crate) struct Fallout {
     /// Resolved, and somebody waits for them.
     pub(crate) awaited: Vec<Arc<Outcome>>,
     /// Counted as dropped. Their handles have yet to be resolved, and their call sites noted.
-    pub(crate) dropped: Vec<VecDeque<Job>>,
+    pub(crate) dropped: Vec<Jobs>,
     /// The next runs of repeats, which were never accepted.
     pub(crate) stopped: Vec<Job>,
     /// To be dropped, before `threads` are joined.
@@ -185,7 +184,7 @@ impl Locked<'_> {
         }
         let late = self.intake.timers.extract(|timer| engine.is_past_deadline(timer.due));
         let late = late.map(|timer| timer.job).collect();
-        self.drop_jobs(late, End::NotDue, fallout);
+        self.drop_jobs(Jobs::Mixed(late), End::NotDue, fallout);
         self.wake_all_who_want_room();
         self.notify();
     }
@@ -193,15 +192,15 @@ impl Locked<'_> {
     fn drop_all(&mut self, end: End, fallout: &mut Fallout) {
         let (head, backlog) =
             (mem::take(&mut self.outlet.chunk), mem::take(&mut self.intake.backlog));
-        for chunk in [head].into_iter().chain(backlog.into_chunks()) {
-            self.drop_jobs(chunk.into_jobs(), end, fallout);
+        for jobs in [head.jobs].into_iter().chain(backlog.into_jobs()) {
+            self.drop_jobs(jobs, end, fallout);
         }
         let timers = self.intake.timers.extract(|_| true).map(|timer| timer.job).collect();
-        self.drop_jobs(timers, end, fallout);
+        self.drop_jobs(Jobs::Mixed(timers), end, fallout);
     }
 
-    fn drop_jobs(&mut self, jobs: VecDeque<Job>, end: End, fallout: &mut Fallout) {
-        if !jobs.is_empty() {
+    fn drop_jobs(&mut self, jobs: Jobs, end: End, fallout: &mut Fallout) {
+        if jobs.len() > 0 {
             let period = self.state().period();
             self.outlet.ledger.record(period, end, jobs.len() as u64);
             fallout.dropped.push(jobs);

@@ -22,7 +22,7 @@ impl Guest {
     }
 
     /// Starts an accepted job, releases the locks, and runs it on this thread.
-    pub(super) fn run(mut locked: Locked<'_>, job: Job) {
+    pub(super) fn run(mut locked: Locked<'_>, mut job: Job) {
         let engine = locked.engine;
         let slot = locked.outlet.open_slot(Holder::Caller);
         locked.outlet.start(slot, &job);

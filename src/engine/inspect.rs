@@ -152,7 +152,7 @@ impl Locked<'_> {
     }
 
     fn oldest_queued(&mut self, now: Instant) -> Duration {
-        let first = self.outlet.chunk.first_id().or(self.intake.backlog.first_id());
+        let first = self.outlet.chunk.jobs.first_id().or(self.intake.backlog.first_id());
         let next_id = self.intake.next_id;
         let marks = &mut self.intake.marks;
         if marks.back().is_none_or(|&(below, _)| below < next_id) {

@@ -10,7 +10,8 @@ use super::timers::Timers;
 use crate::backend::Lender;
 use crate::config::Plan;
 use crate::error::RejectReason;
-use crate::job::{Job, Outcome, Place};
+use crate::job::{Body, Job, Outcome, Place};
+use crate::ledger::Site;
 
 pub(super) struct Intake {
     pub(super) accepted: u64,
@@ -47,18 +48,32 @@ impl Intake {
     }
 
     /// Appends a job that has been counted as accepted. `outcome` is the job's own.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enqueue(&mut self, mut job: Job, outcome: Option<&Outcome>) {
-        let id = self.next_id;
+        job.id = self.next_id;
+        outcome.inspect(|outcome| outcome.set_place(Place::Queue(job.id)));
+        let kind = outcome.is_none().then(|| job.kind());
+        self.backlog.push(job, kind);
+        self.advance();
+    }
+
+    /// Accepts and appends a task. `outcome` is its own.
+    #[inline(always)]
+    pub(super) fn accept<B: Body>(&mut self, body: B, site: Site, outcome: Option<&Outcome>) {
+        self.accepted += 1;
+        if outcome.is_some() {
+            return self.enqueue(Job::pack(body, site), outcome);
+        }
+        self.backlog.push_body(self.next_id, body, site);
+        self.advance();
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        if self.next_id >= self.sampler.next_id {
+            self.sample(self.next_id);
+        }
         self.next_id += 1;
-        job.id = id;
-        if let Some(outcome) = outcome {
-            outcome.set_place(Place::Queue(id));
-        }
-        self.backlog.push(job);
-        if id >= self.sampler.next_id {
-            self.sample(id);
-        }
     }
 
     #[cold]

@@ -112,11 +112,9 @@ fn take_turn(engine: &Arc<Engine>) {
     let go_on = || !nested && began.elapsed() < TURN;
     Runner::serve(engine, |mut runner| {
         let mut locked = engine.lock();
-        while let Some(next) =
-            locked.may_take_turn().then(|| locked.start_next(runner.slot)).flatten()
-        {
+        while locked.may_take_turn() && runner.start_next(&mut locked) {
             drop(locked);
-            locked = runner.run(next, go_on);
+            locked = runner.run(go_on);
             if !go_on() {
                 break;
             }

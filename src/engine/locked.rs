@@ -5,17 +5,17 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::outlet::Remains;
-use super::queue::Next;
+use super::queue::Hand;
 use super::{Engine, Intake, Outlet};
 use crate::contain::wake;
 use crate::job::{Fate, Job};
 use crate::ledger::{End, State};
-use crate::sync::{Guard, Parker};
+use crate::sync::{HotGuard, Parker};
 
 /// Fields drop in order: the locks go first, and then `after` does its work.
 pub(super) struct Locked<'a> {
-    pub(super) intake: Guard<'a, Intake>,
-    pub(super) outlet: Guard<'a, Outlet>,
+    pub(super) intake: HotGuard<'a, Intake>,
+    pub(super) outlet: HotGuard<'a, Outlet>,
     pub(super) after: Aftermath,
     pub(super) engine: &'a Arc<Engine>,
 }
@@ -51,7 +51,7 @@ impl Engine {
 
     pub(super) fn lock_intake_too<'a>(
         self: &'a Arc<Self>,
-        outlet: Guard<'a, Outlet>,
+        outlet: HotGuard<'a, Outlet>,
     ) -> Locked<'a> {
         Locked { intake: self.intake.lock(), outlet, after: Aftermath::default(), engine: self }
     }
@@ -96,17 +96,17 @@ impl Locked<'_> {
 
     /// Brings the oldest job, if there is one, to the outlet.
     pub(super) fn refill(&mut self) {
-        if self.outlet.chunk.is_empty() {
+        if self.outlet.chunk.len() == 0 {
             self.intake.backlog.refill(&mut self.outlet.chunk);
         }
     }
 
     /// Starts the oldest job in `slot`, and gets a worker for the one after it.
-    pub(super) fn start_next(&mut self, slot: usize) -> Option<Next> {
+    pub(super) fn start_next(&mut self, slot: usize, hand: &mut Hand) -> bool {
         self.refill();
-        let next = self.outlet.start_next(slot)?;
+        let started = self.outlet.start_next(slot, hand);
         self.staff();
-        Some(next)
+        started
     }
 
     /// Sees to it that a worker is on its way if tasks are queued and the limit allows one.

@@ -22,6 +22,7 @@ mod intake;
 mod lent;
 mod locked;
 mod outlet;
+mod pace;
 mod queue;
 mod reconfigure;
 mod runner;
@@ -45,7 +46,6 @@ pub use inspect::{PoolSnapshot, RunningTask};
 use intake::Intake;
 use locked::Locked;
 use outlet::Outlet;
-pub(crate) use queue::CHUNK_JOBS;
 pub(crate) use timers::{FOREVER, Timer};
 
 use crate::backend::Lender;
@@ -54,7 +54,7 @@ use crate::error::RejectReason;
 use crate::job::CancelToken;
 use crate::ledger::AtomicState;
 use crate::sync::atomic::AtomicBool;
-use crate::sync::{Latch, Mutex, Pending};
+use crate::sync::{HotLock, Latch, Pending};
 use crate::sys::fork::Epoch;
 
 /// A number that this process gives out once.
@@ -77,8 +77,8 @@ pub(crate) struct Engine {
     epoch: Epoch,
     /// What outsiders are told once the pool is closed.
     refusal: RejectReason,
-    intake: CachePadded<Mutex<Intake>>,
-    outlet: CachePadded<Mutex<Outlet>>,
+    intake: CachePadded<HotLock<Intake>>,
+    outlet: CachePadded<HotLock<Outlet>>,
     /// A copy of the plan's `on_shutdown`, since closing takes no lock.
     discards: AtomicBool,
     terms: OnceLock<Terms>,
@@ -107,7 +107,7 @@ impl Engine {
             epoch: Epoch::current(),
             refusal: RejectReason::ShuttingDown,
             discards: AtomicBool::new(plan.on_shutdown == OnShutdown::Discard),
-            intake: CachePadded::new(Mutex::new(Intake::new(plan, lender))),
+            intake: CachePadded::new(HotLock::new(Intake::new(plan, lender))),
             outlet: CachePadded::default(),
             terms: OnceLock::new(),
             draining: Latch::new(),

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 
 use super::excuse::Wait;
-use super::queue::{Chunk, Next};
+use super::queue::{Chunk, Hand};
 use crate::contain::contain;
 use crate::job::{CancelToken, Fate, Job, Outcome, Place};
 use crate::ledger::{End, Ledger, Loss, Losses, Period, Site, State};
@@ -156,12 +156,17 @@ impl Outlet {
         })
     }
 
-    /// Starts the oldest job in `slot`.
-    #[inline]
-    pub(super) fn start_next(&mut self, slot: usize) -> Option<Next> {
-        let next = self.chunk.pop()?;
-        self.start(slot, &next.job);
-        Some(next)
+    /// Starts the oldest job in `slot`, and puts it in `hand`. False if the chunk is empty.
+    #[inline(always)]
+    pub(super) fn start_next(&mut self, slot: usize, hand: &mut Hand) -> bool {
+        if !self.chunk.pop_into(hand) {
+            return false;
+        }
+        match self.chunk.jobs.kind() {
+            Some(streak) => self.slots[slot].site = Some(streak.site),
+            None => self.start(slot, &hand.job),
+        }
+        true
     }
 
     #[inline]
@@ -177,7 +182,7 @@ impl Outlet {
 
     /// Counts the task in `slot` and resolves its handle, as one step: who has seen either may rely
     /// on the other.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self, slot: usize, end: End, state: State) -> Remains {
         let period = state.period();
         self.ledger.record(period, end, 1);

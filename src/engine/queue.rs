@@ -4,24 +4,31 @@ use std::collections::VecDeque;
 use std::mem;
 use std::time::Instant;
 
-use crate::job::Job;
+use crate::job::{Body, Job, Jobs, Kind};
+use crate::ledger::Site;
 
-/// 16 KiB of jobs.
-pub(crate) const CHUNK_JOBS: usize = 256;
+/// After this many jobs of one kind in a row, more are expected.
+const STREAK: u64 = 64;
 
 /// Emptied chunks kept for reuse while the pool is busy.
 const SPARE_CHUNKS: usize = 64;
 
-/// A job on its way out of the queue.
-pub(super) struct Next {
+/// Where a worker holds the job that it has taken.
+pub(super) struct Hand {
     pub(super) job: Job,
     /// When it arrived, if it is one of the sample that is timed.
     pub(super) arrived: Option<Instant>,
 }
 
+impl Hand {
+    pub(super) fn empty() -> Self {
+        Self { job: Job::spent(), arrived: None }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Chunk {
-    jobs: VecDeque<Job>,
+    pub(super) jobs: Jobs,
     /// The ids and arrival times of the sampled jobs, in order.
     arrivals: VecDeque<(u64, Instant)>,
 }
@@ -32,30 +39,21 @@ impl Chunk {
         self.jobs.len()
     }
 
-    #[inline]
-    pub(super) fn is_empty(&self) -> bool {
-        self.jobs.is_empty()
-    }
-
-    pub(super) fn first_id(&self) -> Option<u64> {
-        self.jobs.front().map(|job| job.id)
-    }
-
-    #[inline]
-    pub(super) fn pop(&mut self) -> Option<Next> {
-        let job = self.jobs.pop_front()?;
-        let arrived = self.arrivals.pop_front_if(|(id, _)| *id == job.id).map(|(_, at)| at);
-        Some(Next { job, arrived })
+    #[inline(always)]
+    pub(super) fn pop_into(&mut self, hand: &mut Hand) -> bool {
+        if !self.jobs.pop_into(&mut hand.job) {
+            return false;
+        }
+        if let Some((_, at)) = self.arrivals.pop_front_if(|(id, _)| *id == hand.job.id) {
+            hand.arrived = Some(at);
+        }
+        true
     }
 
     pub(super) fn remove(&mut self, id: u64) -> Option<Job> {
-        let index = self.jobs.binary_search_by_key(&id, |job| job.id).ok()?;
+        let job = self.jobs.remove(id)?;
         self.arrivals.retain(|&(sampled, _)| sampled != id);
-        self.jobs.remove(index)
-    }
-
-    pub(super) fn into_jobs(self) -> VecDeque<Job> {
-        self.jobs
+        Some(job)
     }
 }
 
@@ -64,6 +62,10 @@ impl Chunk {
 pub(super) struct Backlog {
     /// The chunk that is being filled.
     newest: Chunk,
+    /// The length at which it is full, or 0 if that has to be looked up.
+    full_at: usize,
+    /// The latest job's kind, and the id of the first in that row of its kind.
+    latest: Option<(Kind, u64)>,
     /// Oldest first, and none of them empty.
     older: VecDeque<Chunk>,
     older_jobs: usize,
@@ -77,15 +79,56 @@ impl Backlog {
     }
 
     pub(super) fn first_id(&self) -> Option<u64> {
-        self.older.front().unwrap_or(&self.newest).first_id()
+        self.older.front().unwrap_or(&self.newest).jobs.first_id()
     }
 
-    #[inline]
-    pub(super) fn push(&mut self, job: Job) {
-        if self.newest.len() == CHUNK_JOBS {
-            self.begin_chunk();
+    /// The same as `push` for a body with no handle, but a streak goes on without making a job.
+    #[inline(always)]
+    pub(super) fn push_body<B: Body>(&mut self, id: u64, body: B, site: Site) {
+        if self.newest.len() < self.full_at
+            && let Some(bodies) = self.newest.jobs.extend_streak(id, site)
+        {
+            return bodies.push_back(body);
         }
-        self.newest.jobs.push_back(job);
+        let mut job = Job::pack(body, site);
+        job.id = id;
+        self.push(job, Some(Kind::of::<B>(site)));
+    }
+
+    /// Appends the job with the next id. One with a handle has no `kind`.
+    #[inline(always)]
+    pub(super) fn push(&mut self, job: Job, kind: Option<Kind>) {
+        let streak = match self.latest {
+            Some((latest, since)) if Some(latest) == kind => {
+                kind.filter(|_| job.id - since >= STREAK)
+            }
+            _ => {
+                self.latest = kind.map(|kind| (kind, job.id));
+                None
+            }
+        };
+        if self.newest.jobs.kind() != streak.as_ref() || self.newest.len() >= self.full_at {
+            return self.push_to_fitting_chunk(job, streak);
+        }
+        self.newest.jobs.push(job);
+    }
+
+    #[cold]
+    fn push_to_fitting_chunk(&mut self, job: Job, streak: Option<Kind>) {
+        let fits = |chunk: &Chunk| chunk.jobs.kind() == streak.as_ref();
+        let len = self.newest.len();
+        if len > 0 && (!fits(&self.newest) || len >= self.newest.jobs.row_len()) {
+            let mut closed = mem::replace(&mut self.newest, self.spare.pop().unwrap_or_default());
+            closed.jobs.shrink(8);
+            self.older_jobs += len;
+            self.older.push_back(closed);
+        }
+        if !fits(&self.newest) {
+            self.newest.jobs =
+                streak.map_or_else(Jobs::default, |kind| Jobs::streak_of(&job, kind));
+        }
+        self.full_at = self.newest.jobs.row_len();
+        self.newest.jobs.push(job);
     }
 
     /// Makes the job that was just pushed one of the sample.
@@ -93,17 +136,10 @@ impl Backlog {
         self.newest.arrivals.push_back((id, Instant::now()));
     }
 
-    #[cold]
-    fn begin_chunk(&mut self) {
-        let mut fresh = self.spare.pop().unwrap_or_default();
-        fresh.jobs.reserve_exact(CHUNK_JOBS);
-        self.older_jobs += self.newest.len();
-        self.older.push_back(mem::replace(&mut self.newest, fresh));
-    }
-
     /// Exchanges an empty chunk for the oldest jobs.
     pub(super) fn refill(&mut self, empty: &mut Chunk) {
         let Some(oldest) = self.older.pop_front() else {
+            self.full_at = 0;
             return mem::swap(empty, &mut self.newest);
         };
         self.older_jobs -= oldest.len();
@@ -114,18 +150,17 @@ impl Backlog {
     }
 
     pub(super) fn remove(&mut self, id: u64) -> Option<Job> {
-        if self.newest.first_id().is_some_and(|first| first <= id) {
+        if self.newest.jobs.first_id().is_some_and(|first| first <= id) {
             return self.newest.remove(id);
         }
-        let index =
-            self.older.partition_point(|chunk| chunk.first_id() <= Some(id)).checked_sub(1)?;
+        let after = self.older.partition_point(|chunk| chunk.jobs.first_id() <= Some(id));
+        let index = after.checked_sub(1)?;
         let chunk = &mut self.older[index];
         let job = chunk.remove(id)?;
         self.older_jobs -= 1;
-        if chunk.is_empty() {
-            self.older.remove(index);
-        } else if chunk.len() < chunk.jobs.capacity() / 4 {
-            chunk.jobs.shrink_to_fit();
+        match chunk.len() {
+            0 => drop(self.older.remove(index)),
+            _ => chunk.jobs.shrink(2),
         }
         Some(job)
     }
@@ -137,7 +172,7 @@ impl Backlog {
         }
     }
 
-    pub(super) fn into_chunks(self) -> impl Iterator<Item = Chunk> {
-        self.older.into_iter().chain([self.newest])
+    pub(super) fn into_jobs(self) -> impl Iterator<Item = Jobs> {
+        self.older.into_iter().chain([self.newest]).map(|chunk| chunk.jobs)
     }
 }

@@ -5,13 +5,16 @@ use std::time::Instant;
 
 use super::context::{self, Frame};
 use super::outlet::{Holder, Timing};
-use super::queue::Next;
+use super::queue::Hand;
 use super::{Engine, Locked};
 use crate::job::Ran;
 
 pub(super) struct Runner<'a> {
     pub(super) engine: &'a Arc<Engine>,
-    pub(super) slot: usize,
+    slot: usize,
+    hand: Hand,
+    /// Of the task that has just run, if it was one of the sample.
+    timing: Option<Timing>,
     /// Whether `run` last returned because another worker was in its way.
     pub(super) crowded: bool,
 }
@@ -21,23 +24,30 @@ impl<'a> Runner<'a> {
     pub(super) fn serve<R>(engine: &'a Arc<Engine>, f: impl FnOnce(Self) -> R) -> R {
         let slot = engine.outlet.lock().open_slot(Holder::Worker);
         let mut frame = Some(Frame::new(Arc::clone(engine), Some(slot)));
-        context::enter(&mut frame, || f(Self { engine, slot, crowded: false }))
+        context::enter(&mut frame, || {
+            f(Self { engine, slot, hand: Hand::empty(), timing: None, crowded: false })
+        })
     }
 
     pub(super) fn leave(self, locked: &mut Locked<'_>) {
         locked.outlet.slots.remove(self.slot);
     }
 
-    /// Runs `next`, which has been started in this slot, and the jobs after it for as long as the
-    /// outlet lock is all that takes and `go_on` agrees. Returns with the last task counted.
-    #[inline]
-    pub(super) fn run(&mut self, mut next: Next, go_on: impl Fn() -> bool) -> Locked<'a> {
+    /// Takes the oldest job, which `run` must then run. False if there is none.
+    pub(super) fn start_next(&mut self, locked: &mut Locked<'_>) -> bool {
+        locked.start_next(self.slot, &mut self.hand)
+    }
+
+    /// Runs the job in hand, and the jobs after it for as long as the outlet lock is all that takes
+    /// and `go_on` agrees. Returns with the last task counted.
+    #[inline(never)]
+    pub(super) fn run(&mut self, go_on: impl Fn() -> bool) -> Locked<'a> {
         let engine = self.engine;
         loop {
-            let began = next.arrived.map(|arrived| (arrived, Instant::now()));
-            let ran = next.job.run(&engine.name);
-            let timing = began
-                .map(|(arrived, began)| Timing { wait: began - arrived, run: began.elapsed() });
+            let ran = match self.hand.arrived {
+                None => self.hand.job.run(&engine.name),
+                Some(arrived) => self.run_timed(arrived),
+            };
             let Ran::Ended(end) = ran else {
                 return self.take_new_slot();
             };
@@ -49,7 +59,7 @@ impl<'a> Runner<'a> {
             if remains.had_notes() {
                 context::next_task(self.slot);
             }
-            if let Some(timing) = timing {
+            if let Some(timing) = self.timing.take_if(|_| true) {
                 outlet.note_timing(timing);
             }
             self.crowded = contended && outlet.brisk;
@@ -57,11 +67,10 @@ impl<'a> Runner<'a> {
             if go_on
                 && plain_sailing
                 && state.may_start()
-                && let Some(following) = outlet.start_next(self.slot)
+                && outlet.start_next(self.slot, &mut self.hand)
             {
                 drop(outlet);
                 remains.release();
-                next = following;
                 continue;
             }
 
@@ -70,6 +79,15 @@ impl<'a> Runner<'a> {
             locked.notify();
             return locked;
         }
+    }
+
+    #[cold]
+    fn run_timed(&mut self, arrived: Instant) -> Ran {
+        self.hand.arrived = None;
+        let began = Instant::now();
+        let ran = self.hand.job.run(&self.engine.name);
+        self.timing = Some(Timing { run: began.elapsed(), wait: began - arrived });
+        ran
     }
 
     #[cold]

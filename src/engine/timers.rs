@@ -151,7 +151,7 @@ impl Locked<'_> {
     /// Moves a bounded number, so that a flood of timers does not keep others from the locks.
     pub(super) fn queue_due_timers(&mut self) {
         let now = Instant::now();
-        for _ in 0..super::CHUNK_JOBS {
+        for _ in 0..256 {
             let Some(Timer { job, accepted, .. }) = self.intake.timers.pop_due(now) else {
                 break;
             };

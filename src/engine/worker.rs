@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::crew::Role;
 use super::outlet::BRISK;
-use super::queue::Next;
+use super::pace::Pace;
 use super::runner::Runner;
 use super::{Engine, Locked};
 use crate::sync::{Parker, after, has_passed, spin_until};
@@ -20,9 +20,10 @@ const NAP: Duration = Duration::from_micros(200);
 const SPIN: Duration = Duration::from_micros(50);
 
 enum Step {
-    Run(Next),
+    Run,
     Sleep(Option<Instant>),
     Nap,
+    Linger(Duration),
     Retire,
 }
 
@@ -34,6 +35,7 @@ struct Worker<'a> {
     idle_since: Option<Instant>,
     spin_pays: bool,
     last_look: Option<Look>,
+    pace: Pace,
 }
 
 /// The queue's progress, as the watcher saw it.
@@ -55,6 +57,7 @@ pub(super) fn work(engine: Arc<Engine>, index: usize, parker: Arc<Parker>) -> im
                 idle_since: None,
                 spin_pays: false,
                 last_look: None,
+                pace: Pace::default(),
             };
             let mut locked = worker.live();
             worker.runner.leave(&mut locked);
@@ -75,9 +78,9 @@ impl<'a> Worker<'a> {
         let mut locked = engine.lock();
         loop {
             match self.decide(&mut locked) {
-                Step::Run(next) => {
+                Step::Run => {
                     drop(locked);
-                    locked = self.runner.run(next, || true);
+                    locked = self.runner.run(|| true);
                     continue;
                 }
                 Step::Sleep(until) => {
@@ -87,6 +90,10 @@ impl<'a> Worker<'a> {
                 Step::Nap => {
                     drop(locked);
                     self.parker.park(after(NAP));
+                }
+                Step::Linger(time) => {
+                    drop(locked);
+                    spin_until(time, || false);
                 }
                 Step::Retire => return locked,
             }
@@ -109,10 +116,14 @@ impl<'a> Worker<'a> {
                 self.last_look = Some(Look::now(locked));
                 return Step::Nap;
             }
+        } else if let Some(time) = self.pace.linger(locked.outlet.brisk, locked.queued()) {
+            locked.intake.crew.set_role(self.index, Role::Searching);
+            return Step::Linger(time);
         } else if state.may_start() && locked.queued() > 0 {
             locked.intake.crew.set_role(self.index, Role::Working);
             self.idle_since = None;
-            return Step::Run(locked.start_next(self.runner.slot).expect("a job is queued"));
+            assert!(self.runner.start_next(locked), "a job is queued");
+            return Step::Run;
         }
 
         let crew = &mut locked.intake.crew;
@@ -129,7 +140,9 @@ impl<'a> Worker<'a> {
         let last_look = self.last_look.take();
         let crew = &mut locked.intake.crew;
         let role = crew.role(self.index);
-        let colleagues = crew.count(Role::Working) - usize::from(role == Role::Working);
+        let awake = [Role::Working, Role::Searching];
+        let colleagues = awake.map(|role| crew.count(role)).iter().sum::<usize>()
+            - usize::from(awake.contains(&role));
 
         if crew.watcher.take_if(|watcher| *watcher == self.index).is_some()
             && let Some(last_look) = last_look

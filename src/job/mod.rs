@@ -2,12 +2,14 @@
 //! which it is told to stop. Nothing here knows of pools.
 
 mod bodies;
+mod jobs;
 mod outcome;
 #[cfg(feature = "tracing")]
-mod span;
+pub(crate) mod span;
 mod token;
 
 use std::any::Any;
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -15,6 +17,8 @@ use log::Level;
 use smallbox::{SmallBox, smallbox};
 
 pub(crate) use bodies::{Fallible, Plain, Rescued, Submitted};
+use jobs::Bodies;
+pub(crate) use jobs::{Jobs, Kind};
 pub(crate) use outcome::{Fate, Outcome, Place, ValueCell};
 pub(crate) use token::Callback;
 pub use token::{CancelGuard, CancelToken};
@@ -81,9 +85,12 @@ trait AnyPacked: Any + Send {
     fn run(&mut self, pool: &str) -> Ran;
     fn discard(&mut self);
     fn describe(&self) -> (Site, Option<Arc<Outcome>>);
+    fn kind(&self) -> Kind;
+    fn no_bodies(&self) -> Box<dyn Bodies>;
+    fn move_to(&mut self, bodies: &mut dyn Bodies);
 }
 
-const TAKEN_ONCE: &str = "taking the body consumes the job";
+const TAKEN_ONCE: &str = "a spent job is not used";
 
 impl<B: Body> AnyPacked for Packed<B> {
     fn run(&mut self, pool: &str) -> Ran {
@@ -103,6 +110,22 @@ impl<B: Body> AnyPacked for Packed<B> {
     fn describe(&self) -> (Site, Option<Arc<Outcome>>) {
         let (body, site) = self.as_ref().expect(TAKEN_ONCE);
         (site, body.outcome())
+    }
+
+    #[inline]
+    fn kind(&self) -> Kind {
+        Kind::of::<B>(self.as_ref().expect(TAKEN_ONCE).1)
+    }
+
+    fn no_bodies(&self) -> Box<dyn Bodies> {
+        Box::new(VecDeque::<B>::new())
+    }
+
+    #[inline]
+    fn move_to(&mut self, bodies: &mut dyn Bodies) {
+        let bodies: &mut VecDeque<B> =
+            (bodies as &mut dyn Any).downcast_mut().expect("of one kind");
+        bodies.push_back(self.take().expect(TAKEN_ONCE).0);
     }
 }
 
@@ -124,9 +147,15 @@ impl Job {
         Self::pack(body, site)
     }
 
-    #[inline]
-    fn pack<B: Body>(body: B, site: Site) -> Self {
+    /// Like `new`, with no regard to spans.
+    #[inline(always)]
+    pub(crate) fn pack<B: Body>(body: B, site: Site) -> Self {
         Self { id: 0, packed: smallbox!(Some((body, site))) }
+    }
+
+    /// A job that holds no task, as after `run`.
+    pub(crate) fn spent() -> Self {
+        Self { id: 0, packed: smallbox!(None::<(Plain<fn()>, Site)>) }
     }
 
     /// Gives back the body that the job was made from.
@@ -140,8 +169,12 @@ impl Job {
     }
 
     fn unpack<B: Body>(&mut self) -> Option<B> {
-        let packed: &mut dyn Any = &mut *self.packed;
-        Some(packed.downcast_mut::<Packed<B>>()?.take()?.0)
+        Some(self.packed_as()?.take()?.0)
+    }
+
+    #[inline(always)]
+    fn packed_as<B: Body>(&mut self) -> Option<&mut Packed<B>> {
+        (&mut *self.packed as &mut dyn Any).downcast_mut()
     }
 
     #[inline]
@@ -149,9 +182,14 @@ impl Job {
         self.packed.describe()
     }
 
-    /// Runs the task and its destructors. Never unwinds.
+    #[inline(always)]
+    pub(crate) fn kind(&self) -> Kind {
+        self.packed.kind()
+    }
+
+    /// Runs the task and its destructors, which leaves the job spent. Never unwinds.
     #[inline]
-    pub(crate) fn run(mut self, pool: &str) -> Ran {
+    pub(crate) fn run(&mut self, pool: &str) -> Ran {
         self.packed.run(pool)
     }
 

@@ -8,13 +8,13 @@ use super::{Body, Origin, Outcome, Ran};
 
 /// The current span. Tasks submitted outside any stay as small as they are.
 #[inline]
-pub(super) fn current() -> Option<Span> {
+pub(crate) fn current() -> Option<Span> {
     Some(Span::current()).filter(|span| !span.is_none())
 }
 
-pub(super) struct InSpan<B> {
-    pub(super) span: Span,
-    pub(super) body: B,
+pub(crate) struct InSpan<B> {
+    pub(crate) span: Span,
+    pub(crate) body: B,
 }
 
 impl<B: Body> Body for InSpan<B> {

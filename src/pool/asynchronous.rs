@@ -56,7 +56,8 @@ impl Pool {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        let (job, handle) = self.job_with_handle(Location::caller(), task);
+        let (body, handle) = self.with_handle(task);
+        let job = Job::new(body, Location::caller());
         async move {
             let submitted = submit(handle.engine(), job, Some(handle.outcome())).await;
             submitted.map(|()| handle).map_err(hand_back_submitted::<F, T>)

@@ -6,10 +6,13 @@ use std::panic::Location;
 use std::{error, fmt, vec};
 
 use super::Pool;
-use crate::engine::CHUNK_JOBS;
+use crate::engine::Refusal;
 use crate::error::RejectReason;
-use crate::job::{Job, Plain};
+use crate::job::Plain;
 use crate::sync::Mutex;
+
+/// Tasks that enter under one lock.
+const AT_ONCE: usize = 256;
 
 impl Pool {
     /// Does what calling [`execute`](Self::execute) on each task would, but faster. Returns how many
@@ -32,19 +35,19 @@ impl Pool {
         F: FnOnce() + Send + 'static,
     {
         let site = Location::caller();
-        let (mut tasks, mut jobs, mut taken) = (tasks.into_iter(), VecDeque::new(), 0);
+        let (mut tasks, mut bodies, mut taken) = (tasks.into_iter(), VecDeque::new(), 0);
         loop {
             // An iterator that cannot promise more may block for it, with these tasks held up.
-            let at_hand = tasks.size_hint().0.clamp(1, CHUNK_JOBS);
-            jobs.extend(tasks.by_ref().take(at_hand).map(|task| Job::new(Plain(task), site)));
-            if jobs.is_empty() {
+            let at_hand = tasks.size_hint().0.clamp(1, AT_ONCE);
+            bodies.extend(tasks.by_ref().take(at_hand).map(Plain));
+            if bodies.is_empty() {
                 return Ok(taken);
             }
-            taken += jobs.len();
-            if let Err(reason) = self.engine.submit_all(&mut jobs) {
-                let accepted = taken - jobs.len();
-                let refused: Vec<F> =
-                    jobs.into_iter().map(|job| job.into_body::<Plain<F>>().0).collect();
+            taken += bodies.len();
+            if let Err(Refusal { reason, job }) = self.engine.submit_all(&mut bodies, site) {
+                bodies.push_front(job.into_body());
+                let accepted = taken - bodies.len();
+                let refused = bodies.into_iter().map(|body| body.0).collect();
                 return Err(RejectedBatch { reason, accepted, rest: Mutex::new((refused, tasks)) });
             }
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Pool, TaskHandle};
 use crate::engine::{Door, Refusal};
 use crate::error::{RejectReason, Rejected};
-use crate::job::{Fallible, Job, Plain, Rescued, Submitted};
+use crate::job::{Fallible, Plain, Rescued, Submitted};
 use crate::ledger::Site;
 
 impl Pool {
@@ -110,10 +110,9 @@ impl Pool {
         F: FnOnce() -> Result<(), E> + Send + 'static,
         E: Display,
     {
-        let job = Job::new(Fallible(task), Location::caller());
-        self.engine.submit(job, None, Door::Any).map_err(|Refusal { reason, job }| {
-            Rejected::new(reason, job.into_body::<Fallible<F>>().0)
-        })
+        self.engine.submit(Fallible(task), Location::caller(), None, Door::Any).map_err(
+            |Refusal { reason, job }| Rejected::new(reason, job.into_body::<Fallible<F>>().0),
+        )
     }
 
     /// Calls exactly one of `run(data)` and `rescue(data)`: `rescue` if the task is refused or
@@ -141,11 +140,13 @@ impl Pool {
         run: impl FnOnce(D) + Send + 'static,
         rescue: impl FnOnce(D) + Send + 'static,
     ) -> Result<(), RejectReason> {
-        let job = Job::new(Rescued { data, run, rescue }, Location::caller());
-        self.engine.submit(job, None, Door::Any).map_err(|Refusal { reason, job }| {
-            job.discard();
-            reason
-        })
+        let body = Rescued { data, run, rescue };
+        self.engine.submit(body, Location::caller(), None, Door::Any).map_err(
+            |Refusal { reason, job }| {
+                job.discard();
+                reason
+            },
+        )
     }
 
     #[track_caller]
@@ -154,8 +155,9 @@ impl Pool {
     where
         F: FnOnce() + Send + 'static,
     {
-        let job = Job::new(Plain(task), Location::caller());
-        self.engine.submit(job, None, door).map_err(hand_back_plain::<F>)
+        self.engine
+            .submit(Plain(task), Location::caller(), None, door)
+            .map_err(hand_back_plain::<F>)
     }
 
     #[inline]
@@ -169,22 +171,21 @@ impl Pool {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        let (job, handle) = self.job_with_handle(site, task);
+        let (body, handle) = self.with_handle(task);
         self.engine
-            .submit(job, Some(handle.outcome()), door)
+            .submit(body, site, Some(handle.outcome()), door)
             .map_err(hand_back_submitted::<F, T>)?;
         Ok(handle)
     }
 
     #[inline]
-    pub(super) fn job_with_handle<T: Send + 'static>(
+    pub(super) fn with_handle<F, T: Send + 'static>(
         &self,
-        site: Site,
-        task: impl FnOnce() -> T + Send + 'static,
-    ) -> (Job, TaskHandle<T>) {
+        task: F,
+    ) -> (Submitted<F, T>, TaskHandle<T>) {
         let outcome = Arc::default();
         let handle = TaskHandle::new(Arc::clone(&self.engine), Arc::clone(&outcome));
-        (Job::new(Submitted { task, outcome }, site), handle)
+        (Submitted { task, outcome }, handle)
     }
 }
 

@@ -7,6 +7,7 @@ use super::execute::hand_back_submitted;
 use super::{Pool, TaskHandle};
 use crate::engine::{FOREVER, Timer};
 use crate::error::Rejected;
+use crate::job::Job;
 use crate::timer;
 
 impl Pool {
@@ -43,7 +44,8 @@ impl Pool {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        let (job, handle) = self.job_with_handle(Location::caller(), task);
+        let (body, handle) = self.with_handle(task);
+        let job = Job::new(body, Location::caller());
         let timer = Timer { job, due, accepted: true };
         timer::set(&self.engine, timer, handle.outcome()).map_err(hand_back_submitted::<F, T>)?;
         Ok(handle)

@@ -2,7 +2,6 @@
 //!
 //! The three run side by side on spare threads, each for all pools at once.
 
-use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
@@ -11,7 +10,7 @@ use std::time::Instant;
 use super::spare;
 use crate::contain::wake;
 use crate::engine::{Engine, Fallout};
-use crate::job::{Fate, Job};
+use crate::job::{Fate, Job, Jobs};
 use crate::ledger::Site;
 use crate::sync::{Mutex, Pending};
 use crate::sys::fork::PerProcess;
@@ -98,7 +97,7 @@ fn tell(alerts: Vec<Alert>) {
 }
 
 struct Sweep {
-    dropped: Vec<VecDeque<Job>>,
+    dropped: Vec<Jobs>,
     stopped: Vec<Job>,
     chore: Arc<Chore>,
 }
@@ -109,15 +108,15 @@ fn sweep(sweeps: Vec<Sweep>) {
     for Sweep { dropped, chore, .. } in &sweeps {
         for jobs in dropped {
             let mut sites = Vec::<(Site, u64)>::new();
-            for (site, outcome) in jobs.iter().map(Job::describe) {
+            jobs.describe(|site, count, outcome| {
                 match sites.last_mut() {
-                    Some((last, tasks)) if std::ptr::eq(*last, site) => *tasks += 1,
-                    _ => sites.push((site, 1)),
+                    Some((last, tasks)) if std::ptr::eq(*last, site) => *tasks += count,
+                    _ => sites.push((site, count)),
                 }
                 if let Some(outcome) = outcome.filter(|outcome| outcome.resolve(Fate::Dropped)) {
                     alerts.push((Box::new(move || outcome.wake()), Arc::clone(chore)));
                 }
-            }
+            });
             chore.0.note_dropped(sites);
         }
     }

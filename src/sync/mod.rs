@@ -1,5 +1,6 @@
 //! Locks and waits.
 
+mod hot_lock;
 mod latch;
 mod mutex;
 mod parker;
@@ -7,6 +8,7 @@ mod pending;
 
 use std::time::{Duration, Instant};
 
+pub(crate) use hot_lock::{HotGuard, HotLock};
 pub(crate) use latch::Latch;
 pub(crate) use mutex::{Condvar, Guard, Mutex};
 pub(crate) use parker::{Parker, spin_until};

@@ -1,10 +1,10 @@
-//! A mutex that is never poisoned, and that stands back when it is contended.
+//! A mutex that is never poisoned, and its condition variable.
 
-use std::sync::{PoisonError, TryLockError};
+use std::fmt;
+use std::sync::PoisonError;
 use std::time::Instant;
-use std::{fmt, hint, thread};
 
-use crate::platform::{REAL_TIME, sync};
+use crate::platform::sync;
 
 pub(crate) type Guard<'a, T> = sync::MutexGuard<'a, T>;
 
@@ -17,55 +17,12 @@ impl<T> Mutex<T> {
         Self(sync::Mutex::new(value))
     }
 
-    #[inline]
     pub(crate) fn lock(&self) -> Guard<'_, T> {
-        self.lock_noting_contention().0
-    }
-
-    /// Also says whether another thread held the lock.
-    #[inline]
-    pub(crate) fn lock_noting_contention(&self) -> (Guard<'_, T>, bool) {
-        if !REAL_TIME {
-            return (self.block(), false);
-        }
-        match self.try_lock() {
-            Some(guard) => (guard, false),
-            None => (self.lock_contended(), true),
-        }
-    }
-
-    #[inline]
-    pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
-        match self.0.try_lock() {
-            Ok(guard) => Some(guard),
-            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) => None,
-        }
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn into_inner(self) -> T {
         self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// The locks are held for nanoseconds, and moving their cache line costs more than that.
-    /// Staying away lets the holder do a long run at full speed, and yielding lets a holder that
-    /// lost its core finish.
-    #[cold]
-    fn lock_contended(&self) -> Guard<'_, T> {
-        for attempt in 0..16 {
-            match attempt {
-                0 => (0..4).for_each(|_| hint::spin_loop()),
-                _ => thread::yield_now(),
-            }
-            if let Some(guard) = self.try_lock() {
-                return guard;
-            }
-        }
-        self.block()
-    }
-
-    fn block(&self) -> Guard<'_, T> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

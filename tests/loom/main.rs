@@ -32,6 +32,25 @@ mod sys {
 mod platform {
     pub(crate) use loom::{sync, thread};
 
+    pub(crate) type SpinGuard<'a, T> = sync::MutexGuard<'a, T>;
+
+    #[derive(Default)]
+    pub(crate) struct SpinMutex<T>(sync::Mutex<T>);
+
+    impl<T> SpinMutex<T> {
+        pub(crate) fn new(value: T) -> Self {
+            Self(sync::Mutex::new(value))
+        }
+
+        pub(crate) fn lock(&self) -> SpinGuard<'_, T> {
+            self.0.lock().unwrap()
+        }
+
+        pub(crate) fn try_lock(&self) -> Option<SpinGuard<'_, T>> {
+            self.0.try_lock().ok()
+        }
+    }
+
     pub(crate) const REAL_TIME: bool = false;
 
     macro_rules! local {

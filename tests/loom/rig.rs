@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use crate::config::{Plan, PoolConfig};
 use crate::engine::{Door, Engine, Fallout, Terms};
-use crate::job::{Fate, Job, Outcome, Plain, Submitted, ValueCell};
+use crate::job::{Fate, Outcome, Plain, Submitted, ValueCell};
 use crate::ledger::Reach;
 use crate::quiet::is_quiet;
 use crate::sync::Parker;
@@ -62,7 +62,7 @@ impl Runs {
 
 /// True if the task was accepted.
 pub(crate) fn execute(pool: &Pool, task: impl FnOnce() + Send + 'static) -> bool {
-    pool.submit(Job::new(Plain(task), Location::caller()), None, Door::Any).is_ok()
+    pool.submit(Plain(task), Location::caller(), None, Door::Any).is_ok()
 }
 
 pub(crate) fn submit(
@@ -70,8 +70,8 @@ pub(crate) fn submit(
     task: impl FnOnce() + Send + 'static,
 ) -> Arc<Outcome<ValueCell<()>>> {
     let outcome = Arc::<Outcome<ValueCell<()>>>::default();
-    let job = Job::new(Submitted { task, outcome: Arc::clone(&outcome) }, Location::caller());
-    assert!(pool.submit(job, Some(&*outcome), Door::Any).is_ok());
+    let body = Submitted { task, outcome: Arc::clone(&outcome) };
+    assert!(pool.submit(body, Location::caller(), Some(&*outcome), Door::Any).is_ok());
     outcome
 }
 
