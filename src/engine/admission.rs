@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 use super::outlet::Holder;
 use super::queue::Hand;
 use super::wait_graph::Edges;
-use super::{Engine, Guest, Intake, Locked, context, unique_id};
+use super::{Engine, Guest, Intake, Locked, context, pace, unique_id};
 use crate::config::Overflow;
 use crate::error::RejectReason;
 #[cfg(feature = "tracing")]
@@ -15,6 +16,9 @@ use crate::job::span;
 use crate::job::{Body, Fate, Job, Outcome};
 use crate::ledger::{End, Reach, Site, State};
 use crate::sync::{HotGuard, Parker};
+
+/// How often a producer lingers for room before it goes to sleep.
+const BRISK_TRIES: usize = 8;
 
 /// What a caller lets a full pool do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,11 +152,16 @@ impl Engine {
     /// Gets leave for one task to enter, waiting for it if the rules say so.
     pub(super) fn admit<'a>(self: &'a Arc<Self>, door: Door) -> Result<Pass<'a>, RejectReason> {
         let mut line = Line::new(self, door, Waiter::Thread);
-        match line.ask(None) {
-            Poll::Ready(answer) => answer,
-            Poll::Pending => Parker::block_on(None, |waker| line.ask(Some(waker.clone())))
-                .expect("a wait without a limit ends with an answer"),
+        // While tasks are brisk, room comes sooner than a sleeper would wake.
+        for _ in 0..BRISK_TRIES {
+            match line.ask(None) {
+                Poll::Ready(answer) => return answer,
+                Poll::Pending if line.brisk => {}
+                Poll::Pending => break,
+            }
         }
+        Parker::block_on(None, |waker| line.ask(Some(waker.clone())))
+            .expect("a wait without a limit ends with an answer")
     }
 
     /// Whether the pool is open to this thread.
@@ -254,6 +263,15 @@ impl Locked<'_> {
         }
     }
 
+    /// How long a producer should keep off the workers' heels, in a pool that is nearly full.
+    fn linger_for_room(&mut self, door: Door) -> Option<Duration> {
+        let crew = &self.intake.crew;
+        let waits = crew.plan.overflow == Overflow::Block && matches!(door, Door::Any | Door::Wait);
+        let bound = crew.bound();
+        let time = pace::time_to_make_room(self.room(), bound)?;
+        (waits && self.outlet.brisk && !context::works_for(self.engine)).then_some(time)
+    }
+
     fn evict_oldest(&mut self) -> bool {
         self.refill();
         let mut oldest = Hand::empty();
@@ -285,11 +303,13 @@ pub(crate) struct Line<'a> {
     /// Kept when the caller is woken and finds the room taken, so that it stays in front.
     ticket: Option<u64>,
     edges: Option<Edges>,
+    /// Whether the caller lingered after it last asked.
+    brisk: bool,
 }
 
 impl<'a> Line<'a> {
     pub(crate) fn new(engine: &'a Arc<Engine>, door: Door, waiter: Waiter) -> Self {
-        Self { engine, door, waiter, ticket: None, edges: None }
+        Self { engine, door, waiter, ticket: None, edges: None, brisk: false }
     }
 
     /// If the answer is to wait, `waker` is woken when it is worth asking again.
@@ -299,6 +319,10 @@ impl<'a> Line<'a> {
         }
         let mut locked = self.engine.lock();
         let verdict = locked.judge(self.door);
+        if waker.is_none() && matches!(verdict, Verdict::Enter | Verdict::Wait) {
+            locked.after.linger = locked.linger_for_room(self.door);
+            self.brisk = locked.after.linger.is_some();
+        }
         if matches!(verdict, Verdict::Wait) && self.may_wait() {
             let ticket = *self.ticket.get_or_insert_with(unique_id);
             let replaced = waker.and_then(|waker| {

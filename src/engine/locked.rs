@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use super::outlet::Remains;
 use super::queue::Hand;
@@ -10,7 +11,7 @@ use super::{Engine, Intake, Outlet};
 use crate::contain::wake;
 use crate::job::{Fate, Job};
 use crate::ledger::{End, State};
-use crate::sync::{HotGuard, Parker};
+use crate::sync::{HotGuard, Parker, linger};
 
 /// Fields drop in order: the locks go first, and then `after` does its work.
 pub(super) struct Locked<'a> {
@@ -29,6 +30,7 @@ pub(super) struct Aftermath {
     pub(super) spent: Vec<Waker>,
     pub(super) remains: Remains,
     pub(super) unrun: Option<Job>,
+    pub(super) linger: Option<Duration>,
 }
 
 impl Drop for Aftermath {
@@ -41,6 +43,7 @@ impl Drop for Aftermath {
         if let Some(job) = self.unrun.take() {
             job.discard();
         }
+        self.linger.inspect(|&time| linger(time));
     }
 }
 

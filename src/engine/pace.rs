@@ -57,3 +57,11 @@ impl Pace {
         Some(self.time)
     }
 }
+
+/// The same the other way round: a producer who finds a pool of brisk tasks nearly full would look
+/// at the workers' count after every few. This is about how long they take to make room for a batch.
+pub(super) fn time_to_make_room(room: u64, bound: u64) -> Option<Duration> {
+    const TASK_NANOS: u64 = 25;
+    let missing = bound.div_ceil(2).min(BATCH as u64).checked_sub(room).filter(|&it| it > 0)?;
+    Some(Duration::from_nanos(TASK_NANOS * missing).max(SHORTEST))
+}

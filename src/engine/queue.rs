@@ -29,6 +29,8 @@ impl Hand {
 #[derive(Default)]
 pub(super) struct Chunk {
     pub(super) jobs: Jobs,
+    /// The length at which it is full. It is 0 until the first job comes.
+    full_at: usize,
     /// The ids and arrival times of the sampled jobs, in order.
     arrivals: VecDeque<(u64, Instant)>,
 }
@@ -62,8 +64,6 @@ impl Chunk {
 pub(super) struct Backlog {
     /// The chunk that is being filled.
     newest: Chunk,
-    /// The length at which it is full, or 0 if that has to be looked up.
-    full_at: usize,
     /// The latest job's kind, and the id of the first in that row of its kind.
     latest: Option<(Kind, u64)>,
     /// Oldest first, and none of them empty.
@@ -85,7 +85,7 @@ impl Backlog {
     /// The same as `push` for a body with no handle, but a streak goes on without making a job.
     #[inline(always)]
     pub(super) fn push_body<B: Body>(&mut self, id: u64, body: B, site: Site) {
-        if self.newest.len() < self.full_at
+        if self.newest.len() < self.newest.full_at
             && let Some(bodies) = self.newest.jobs.extend_streak(id, site)
         {
             return bodies.push_back(body);
@@ -107,7 +107,7 @@ impl Backlog {
                 None
             }
         };
-        if self.newest.jobs.kind() != streak.as_ref() || self.newest.len() >= self.full_at {
+        if self.newest.jobs.kind() != streak.as_ref() || self.newest.len() >= self.newest.full_at {
             return self.push_to_fitting_chunk(job, streak);
         }
         self.newest.jobs.push(job);
@@ -117,7 +117,7 @@ impl Backlog {
     fn push_to_fitting_chunk(&mut self, job: Job, streak: Option<Kind>) {
         let fits = |chunk: &Chunk| chunk.jobs.kind() == streak.as_ref();
         let len = self.newest.len();
-        if len > 0 && (!fits(&self.newest) || len >= self.newest.jobs.row_len()) {
+        if len > 0 && (!fits(&self.newest) || len >= self.newest.full_at) {
             let mut closed = mem::replace(&mut self.newest, self.spare.pop().unwrap_or_default());
             closed.jobs.shrink(8);
             self.older_jobs += len;
@@ -127,7 +127,7 @@ impl Backlog {
             self.newest.jobs =
                 streak.map_or_else(Jobs::default, |kind| Jobs::streak_of(&job, kind));
         }
-        self.full_at = self.newest.jobs.row_len();
+        self.newest.full_at = self.newest.jobs.row_len();
         self.newest.jobs.push(job);
     }
 
@@ -139,7 +139,6 @@ impl Backlog {
     /// Exchanges an empty chunk for the oldest jobs.
     pub(super) fn refill(&mut self, empty: &mut Chunk) {
         let Some(oldest) = self.older.pop_front() else {
-            self.full_at = 0;
             return mem::swap(empty, &mut self.newest);
         };
         self.older_jobs -= oldest.len();

@@ -10,7 +10,7 @@ use super::outlet::BRISK;
 use super::pace::Pace;
 use super::runner::Runner;
 use super::{Engine, Locked};
-use crate::sync::{Parker, after, has_passed, spin_until};
+use crate::sync::{Parker, after, has_passed, linger, spin_until};
 
 /// How often the watcher looks, and so about how long a task can wait behind one that turns out
 /// not to be short.
@@ -93,7 +93,7 @@ impl<'a> Worker<'a> {
                 }
                 Step::Linger(time) => {
                     drop(locked);
-                    spin_until(time, || false);
+                    linger(time);
                 }
                 Step::Retire => return locked,
             }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 pub(crate) use hot_lock::{HotGuard, HotLock};
 pub(crate) use latch::Latch;
 pub(crate) use mutex::{Condvar, Guard, Mutex};
-pub(crate) use parker::{Parker, spin_until};
+pub(crate) use parker::{Parker, linger, spin_until};
 pub(crate) use pending::Pending;
 
 pub(crate) use crate::platform::sync::atomic;

@@ -78,21 +78,24 @@ pub(crate) fn spin_until(limit: Duration, ready: impl Fn() -> bool) -> bool {
     if !REAL_TIME {
         return false;
     }
-    let spin = || {
-        (0..24).any(|_| {
-            hint::spin_loop();
-            ready()
-        })
-    };
-    if spin() {
-        return true;
-    }
     let began = Instant::now();
-    while began.elapsed() < limit {
-        thread::yield_now();
-        if spin() {
-            return true;
+    loop {
+        for _ in 0..16 {
+            hint::spin_loop();
+            if ready() {
+                return true;
+            }
+        }
+        if began.elapsed() >= limit {
+            return false;
+        }
+        if limit > Duration::from_micros(1) {
+            thread::yield_now();
         }
     }
-    false
+}
+
+/// Lets `time` pass, which is too short to sleep for.
+pub(crate) fn linger(time: Duration) {
+    spin_until(time, || false);
 }
