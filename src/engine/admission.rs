@@ -120,7 +120,10 @@ impl Engine {
             return None;
         }
         let mut intake = self.intake.lock();
-        if intake.accepted >= intake.ceiling || !self.admits(self.state.load()) {
+        let state = self.state.load();
+        if intake.accepted >= intake.ceiling
+            || !state.is_open() && (!intake.settled || !self.admits(state))
+        {
             return None;
         }
         let mut worker = None;
@@ -248,6 +251,10 @@ impl Locked<'_> {
         let state = self.state();
         if !self.engine.admits(state) {
             return Verdict::Refuse(self.engine.refusal);
+        }
+        if !state.is_open() {
+            // A follow-up must not be discarded along with what was queued at the close.
+            self.settle();
         }
         if self.room() > 0 {
             return Verdict::Enter;

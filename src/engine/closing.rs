@@ -1,12 +1,14 @@
 //! One pool's part in a shutdown, step by step. `shutdown` takes many pools through the steps side
 //! by side. A step may be taken twice, by two shutdowns; the first counts. None runs user code.
 
+use std::collections::HashSet;
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
 use super::excuse::Wait;
+use super::outlet::Holder;
 use super::{Engine, FOREVER, Locked, context};
 use crate::backend::Lender;
 use crate::job::{Callback, Fate, Job, Jobs, Outcome};
@@ -73,9 +75,8 @@ impl Engine {
     /// not get to run. `None` if the locks are busy.
     pub(crate) fn try_settle(self: &Arc<Self>) -> Option<Fallout> {
         let mut locked = self.try_lock()?;
-        let mut fallout = Fallout::default();
-        locked.settle(&mut fallout);
-        Some(locked.hand_over(fallout))
+        locked.settle();
+        Some(locked.hand_over())
     }
 
     /// If the pool has tasks left, `bell` is woken when it has none. `None` if the locks are busy.
@@ -95,23 +96,24 @@ impl Engine {
     }
 
     /// Tells the running tasks that the deadline has passed. It takes neither lock.
-    pub(crate) fn tell_running(&self) -> Fallout {
-        let mut fallout = Fallout::default();
-        self.deadline.fire(&mut fallout.callbacks);
-        fallout
+    pub(crate) fn tell_running(&self) -> Vec<Callback> {
+        let mut callbacks = Vec::new();
+        self.deadline.fire(&mut callbacks);
+        callbacks
     }
 
     /// Counts all that has not started as dropped. The state must have been cut.
-    pub(crate) fn drop_queued(self: &Arc<Self>, mut fallout: Fallout) -> Fallout {
+    pub(crate) fn drop_queued(self: &Arc<Self>, callbacks: Vec<Callback>) -> Fallout {
         let mut locked = self.lock();
-        locked.settle(&mut fallout);
-        locked.drop_all(End::Overdue, &mut fallout);
+        locked.settle();
+        locked.drop_all(End::Overdue);
         locked.wake_all_who_want_room();
         locked.notify();
+        let mut fallout = Fallout { callbacks, ..locked.hand_over() };
         fallout.workers.extend(locked.intake.crew.sleepers().map(Waker::from));
         let futures = locked.outlet.slots.iter_mut();
         fallout.wakers.extend(futures.filter_map(|(_, slot)| slot.waker.take()));
-        locked.hand_over(fallout)
+        fallout
     }
 
     /// Ends the shutdown. Whatever still runs, and is not excused, is abandoned.
@@ -137,11 +139,17 @@ impl Engine {
             }
         }
 
-        // Rayon's threads exit together, and only when none of them has a job.
-        let lender_is_busy = outlet.slots.iter().any(|(_, slot)| slot.holds_thread());
+        let (mut busy_members, mut lender_is_busy) = (HashSet::new(), false);
+        for (_, slot) in outlet.slots.iter().filter(|(_, slot)| slot.holds_thread()) {
+            match slot.holder {
+                Holder::Worker(Some(member)) => _ = busy_members.insert(member),
+                // Rayon's threads exit together, and only when none of them has a job.
+                _ => lender_is_busy = true,
+            }
+        }
         let crew = &mut locked.intake.crew;
         fallout.workers.extend(crew.sleepers().map(Waker::from));
-        fallout.threads = crew.take_free_threads();
+        fallout.threads = crew.take_threads(&busy_members);
         fallout.lender = crew.loan.lender.take();
         let started = mem::take(&mut crew.loan.started);
         fallout.threads.extend(started.into_iter().filter(|_| !lender_is_busy));
@@ -172,38 +180,40 @@ impl Engine {
 }
 
 impl Locked<'_> {
-    fn settle(&mut self, fallout: &mut Fallout) {
+    /// Whoever first takes the locks of a closed pool to submit, or to shut it down, calls this.
+    pub(super) fn settle(&mut self) {
         if mem::replace(&mut self.intake.settled, true) {
             return;
         }
         let engine = self.engine;
-        fallout.stopped.extend(self.intake.timers.extract(|it| !it.accepted).map(|it| it.job));
+        let intake = &mut *self.intake;
+        intake.fallout.stopped.extend(intake.timers.extract(|it| !it.accepted).map(|it| it.job));
         if self.state().is_discarding() {
-            self.drop_all(End::Discarded, fallout);
+            self.drop_all(End::Discarded);
             engine.state.end_discarding();
         }
         let late = self.intake.timers.extract(|timer| engine.is_past_deadline(timer.due));
         let late = late.map(|timer| timer.job).collect();
-        self.drop_jobs(Jobs::Mixed(late), End::NotDue, fallout);
+        self.drop_jobs(Jobs::Mixed(late), End::NotDue);
         self.wake_all_who_want_room();
         self.notify();
     }
 
-    fn drop_all(&mut self, end: End, fallout: &mut Fallout) {
+    fn drop_all(&mut self, end: End) {
         let (head, backlog) =
             (mem::take(&mut self.outlet.chunk), mem::take(&mut self.intake.backlog));
         for jobs in [head.jobs].into_iter().chain(backlog.into_jobs()) {
-            self.drop_jobs(jobs, end, fallout);
+            self.drop_jobs(jobs, end);
         }
         let timers = self.intake.timers.extract(|_| true).map(|timer| timer.job).collect();
-        self.drop_jobs(Jobs::Mixed(timers), end, fallout);
+        self.drop_jobs(Jobs::Mixed(timers), end);
     }
 
-    fn drop_jobs(&mut self, jobs: Jobs, end: End, fallout: &mut Fallout) {
+    fn drop_jobs(&mut self, jobs: Jobs, end: End) {
         if jobs.len() > 0 {
             let period = self.state().period();
             self.outlet.ledger.record(period, end, jobs.len() as u64);
-            fallout.dropped.push(jobs);
+            self.intake.fallout.dropped.push(jobs);
         }
     }
 
@@ -213,7 +223,8 @@ impl Locked<'_> {
         self.intake.crew.loan.foreign_jobs().saturating_sub(u64::from(own))
     }
 
-    fn hand_over(mut self, mut fallout: Fallout) -> Fallout {
+    fn hand_over(&mut self) -> Fallout {
+        let mut fallout = mem::take(&mut self.intake.fallout);
         fallout.wakers.append(&mut self.after.wakers);
         fallout
     }

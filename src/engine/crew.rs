@@ -16,6 +16,7 @@
 //! Only one worker is called at a time, and it calls the next when it takes a task. The watcher
 //! stops that chain while tasks are so short that a second worker would slow the first.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use slab::Slab;
@@ -193,9 +194,9 @@ impl Crew {
         self.asleep.iter().map(|&index| Arc::clone(&self.members[index].parker))
     }
 
-    /// The threads that hold no task, and so will exit when they see that the pool is over.
-    pub(super) fn take_free_threads(&mut self) -> Vec<JoinHandle<()>> {
-        let free = self.members.iter_mut().filter(|(_, member)| member.role != Role::Working);
+    /// The threads of all but the `busy` members, which exit when they see that the pool is over.
+    pub(super) fn take_threads(&mut self, busy: &HashSet<usize>) -> Vec<JoinHandle<()>> {
+        let free = self.members.iter_mut().filter(|(index, _)| !busy.contains(index));
         free.filter_map(|(_, member)| member.thread.take()).chain(self.retired.take()).collect()
     }
 }

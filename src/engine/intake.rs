@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::Fallout;
 use super::crew::Crew;
 use super::queue::Backlog;
 use super::timers::Timers;
@@ -29,6 +30,8 @@ pub(super) struct Intake {
     pub(super) marks: VecDeque<(u64, Instant)>,
     /// Whether the close of intake has been acted on.
     pub(super) settled: bool,
+    /// What that has left, until the shutdown fetches it.
+    pub(super) fallout: Fallout,
 }
 
 impl Intake {
@@ -44,6 +47,7 @@ impl Intake {
             rejected: BTreeMap::new(),
             marks: VecDeque::new(),
             settled: false,
+            fallout: Fallout::default(),
         }
     }
 

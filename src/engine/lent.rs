@@ -110,7 +110,7 @@ fn take_turn(engine: &Arc<Engine>) {
     let nested = context::is_in_task();
     let began = Instant::now();
     let go_on = || !nested && began.elapsed() < TURN;
-    Runner::serve(engine, |mut runner| {
+    Runner::serve(engine, None, |mut runner| {
         let mut locked = engine.lock();
         while locked.may_take_turn() && runner.start_next(&mut locked) {
             drop(locked);

@@ -54,8 +54,8 @@ pub(crate) struct Timing {
 /// Whose a slot is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Holder {
-    /// A thread that runs one queued task after another.
-    Worker,
+    /// A thread that runs one queued task after another: this member of the crew, or a lent one.
+    Worker(Option<usize>),
     /// An `install`, which keeps one of rayon's threads from the workers.
     #[cfg(feature = "rayon")]
     Install,
@@ -125,6 +125,12 @@ impl Remains {
     #[inline]
     pub(super) fn had_notes(&self) -> bool {
         self.notes.is_some()
+    }
+
+    /// Whether `release` may run a waker, or the destructor of the task's value.
+    #[inline]
+    pub(super) fn runs_user_code(&self) -> bool {
+        self.outcome.as_ref().is_some_and(|outcome| self.awaited || Arc::strong_count(outcome) == 1)
     }
 
     #[inline]

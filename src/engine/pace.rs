@@ -17,8 +17,8 @@ const STREAM: Duration = Duration::from_nanos(150);
 /// Enough to make a fetch worth its cost.
 const BATCH: usize = 512;
 
-/// Small fetches to let pass after lingering did not pay.
-const RESPITE: u32 = 64;
+/// Small fetches to let pass after lingering did not pay. It doubles with each such time in a row.
+const RESPITE: u32 = 16;
 
 #[derive(Default)]
 pub(super) struct Pace {
@@ -27,6 +27,7 @@ pub(super) struct Pace {
     /// How many were queued when the worker began to linger.
     began_with: Option<usize>,
     respite: u32,
+    letdowns: u32,
 }
 
 impl Pace {
@@ -36,9 +37,10 @@ impl Pace {
             let gathered = queued.saturating_sub(before) as u128;
             let time = mem::take(&mut self.time);
             if gathered * STREAM.as_nanos() >= time.as_nanos() {
-                self.time = (time * 2).min(LONGEST);
+                (self.time, self.letdowns) = ((time * 2).min(LONGEST), 0);
             } else if time == SHORTEST {
-                self.respite = RESPITE;
+                self.respite = RESPITE << self.letdowns;
+                self.letdowns = (self.letdowns + 1).min(6);
             }
             return None;
         }

@@ -1,5 +1,6 @@
 //! The loop in which a thread, our own or a lent one, runs task after task.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -11,6 +12,7 @@ use crate::job::Ran;
 
 pub(super) struct Runner<'a> {
     pub(super) engine: &'a Arc<Engine>,
+    member: Option<usize>,
     slot: usize,
     hand: Hand,
     /// Of the task that has just run, if it was one of the sample.
@@ -21,11 +23,15 @@ pub(super) struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     /// Gives this thread a slot and a frame in `engine`. `f` must call `leave`.
-    pub(super) fn serve<R>(engine: &'a Arc<Engine>, f: impl FnOnce(Self) -> R) -> R {
-        let slot = engine.outlet.lock().open_slot(Holder::Worker);
+    pub(super) fn serve<R>(
+        engine: &'a Arc<Engine>,
+        member: Option<usize>,
+        f: impl FnOnce(Self) -> R,
+    ) -> R {
+        let slot = engine.outlet.lock().open_slot(Holder::Worker(member));
         let mut frame = Some(Frame::new(Arc::clone(engine), Some(slot)));
         context::enter(&mut frame, || {
-            f(Self { engine, slot, hand: Hand::empty(), timing: None, crowded: false })
+            f(Self { engine, member, slot, hand: Hand::empty(), timing: None, crowded: false })
         })
     }
 
@@ -54,14 +60,20 @@ impl<'a> Runner<'a> {
             let go_on = go_on();
 
             let (mut outlet, contended) = engine.outlet.lock_noting_contention();
-            let state = engine.state.load();
-            let remains = outlet.finish(self.slot, end, state);
+            let mut remains = outlet.finish(self.slot, end, engine.state.load());
             if remains.had_notes() {
                 context::next_task(self.slot);
             }
             if let Some(timing) = self.timing.take_if(|_| true) {
                 outlet.note_timing(timing);
             }
+            if remains.runs_user_code() {
+                // That may take a while, in which this thread must not seem free, or claim a task.
+                drop(outlet);
+                mem::take(&mut remains).release();
+                outlet = engine.outlet.lock();
+            }
+            let state = engine.state.load();
             self.crowded = contended && outlet.brisk;
             let plain_sailing = !self.crowded && !outlet.recheck && !outlet.is_room_wanted();
             if go_on
@@ -93,7 +105,7 @@ impl<'a> Runner<'a> {
     #[cold]
     fn take_new_slot(&mut self) -> Locked<'a> {
         let mut locked = self.engine.lock();
-        self.slot = locked.outlet.open_slot(Holder::Worker);
+        self.slot = locked.outlet.open_slot(Holder::Worker(self.member));
         context::next_task(self.slot);
         locked
     }

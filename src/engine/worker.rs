@@ -48,7 +48,7 @@ struct Look {
 /// The body of the thread that is member `index` of the crew.
 pub(super) fn work(engine: Arc<Engine>, index: usize, parker: Arc<Parker>) -> impl FnOnce() {
     move || {
-        let predecessor = Runner::serve(&engine, |runner| {
+        let predecessor = Runner::serve(&engine, Some(index), |runner| {
             let parker = &*parker;
             let mut worker = Worker {
                 runner,

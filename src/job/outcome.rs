@@ -8,7 +8,7 @@ use std::time::Instant;
 use crate::contain::{Payload, wake};
 use crate::error::{JoinError, Panic};
 use crate::sync::atomic::{AtomicU8, AtomicU64, Ordering};
-use crate::sync::{Latch, Mutex};
+use crate::sync::{HotLock, Latch};
 
 /// How a handle resolves. The first fate stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub(crate) enum Place {
     Slot(usize),
 }
 
-pub(crate) type ValueCell<T> = Mutex<Option<Result<T, Payload>>>;
+pub(crate) type ValueCell<T> = HotLock<Option<Result<T, Payload>>>;
 
 /// The pool sees it without the value's type.
 pub(crate) struct Outcome<V: ?Sized = dyn Send + Sync> {
@@ -42,7 +42,7 @@ pub(crate) struct Outcome<V: ?Sized = dyn Send + Sync> {
     state: AtomicU8,
     /// A `Place`, written under one of the pool's locks and read under both.
     place: AtomicU64,
-    waiters: Mutex<Waiters>,
+    waiters: HotLock<Waiters>,
     value: V,
 }
 
@@ -57,7 +57,7 @@ impl<V: Default> Default for Outcome<V> {
         Self {
             state: AtomicU8::new(PENDING),
             place: AtomicU64::new(u64::MAX),
-            waiters: Mutex::default(),
+            waiters: HotLock::default(),
             value: V::default(),
         }
     }
@@ -137,6 +137,7 @@ impl<T> Outcome<ValueCell<T>> {
     }
 
     /// The result of a resolved task.
+    #[inline]
     pub(crate) fn take(&self) -> Result<T, JoinError> {
         match self.state.load(Ordering::Acquire) {
             state if state == Fate::Withdrawn as u8 => Err(JoinError::Cancelled),

@@ -134,7 +134,11 @@ fn join(mut exits: Vec<(Fallout, Arc<Chore>)>) {
         fallout.workers.drain(..).for_each(Waker::wake);
         fallout.lender = None;
     }
-    for (fallout, _chore) in exits {
+    let join_pool = |(fallout, _chore): (Fallout, Arc<Chore>)| {
         fallout.threads.into_iter().for_each(|thread| drop(thread.join()));
+    };
+    match exits.len() {
+        1 => exits.into_iter().for_each(join_pool),
+        _ => spare::for_each(exits.into_iter(), join_pool),
     }
 }
