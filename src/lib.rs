@@ -47,6 +47,9 @@
 //! | `zookeeper` | no | `discovery`: leaving ZooKeeper before the drain |
 
 // Imports point one way, from the top of this list to the bottom.
+#[cfg(feature = "zookeeper")]
+pub mod discovery;
+
 mod factory;
 mod lifecycle;
 

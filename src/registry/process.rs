@@ -7,7 +7,7 @@ use super::Registry;
 use super::table::Shared;
 use crate::ledger::Reach;
 pub(crate) use crate::shutdown::cleanup::{
-    abandoned_tasks_running, wait_for_all as wait_for_cleanup,
+    abandoned_tasks_running, wait_for_all as wait_for_cleanup, wait_for_reports,
 };
 use crate::shutdown::{self, Drain, ShutdownOptions, ShutdownReport};
 use crate::sync::Mutex;

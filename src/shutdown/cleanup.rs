@@ -12,13 +12,14 @@ use crate::contain::wake;
 use crate::engine::{Engine, Fallout};
 use crate::job::{Fate, Job, Jobs};
 use crate::ledger::Site;
-use crate::sync::{Mutex, Pending};
+use crate::sync::{Latch, Mutex, Pending};
 use crate::sys::fork::PerProcess;
 
 /// What the shutdowns of this process have left going.
 #[derive(Default)]
 struct Leftovers {
     chores: Pending,
+    reports: Pending,
     with_abandoned_tasks: Mutex<Vec<Arc<Engine>>>,
 }
 
@@ -27,6 +28,21 @@ static LEFTOVERS: PerProcess<Leftovers> = PerProcess::new();
 /// True if the clean-up of every shutdown was done by `until`.
 pub(crate) fn wait_for_all(until: Option<Instant>) -> bool {
     LEFTOVERS.get().chores.wait(until)
+}
+
+/// Logs a report on a spare thread. The process's ending waits for it, even if its drain cannot.
+pub(super) fn log_report(write: impl FnOnce() + Send + 'static) -> Arc<Latch> {
+    let reports = &LEFTOVERS.get().reports;
+    reports.begin();
+    spare::run(move || {
+        write();
+        reports.end();
+    })
+}
+
+/// True if the report of every shutdown had been logged by `until`.
+pub(crate) fn wait_for_reports(until: Option<Instant>) -> bool {
+    LEFTOVERS.get().reports.wait(until)
 }
 
 pub(super) fn note_abandoned(engine: &Arc<Engine>) {

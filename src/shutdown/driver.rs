@@ -185,7 +185,7 @@ impl<'a> Driver<'a> {
             let published = telemetry::flush(pools);
             let summary = (log::max_level() >= Level::Info).then(|| report.summary());
             let logged = (summary.is_some() || !unlogged.is_empty()).then(|| {
-                spare::run(move || {
+                cleanup::log_report(move || {
                     unlogged.iter().for_each(PoolReport::warn);
                     summary.inspect(|summary| log(Level::Info, format_args!("{summary}")));
                 })
