@@ -7,6 +7,7 @@ use log::{Level, LevelFilter};
 
 use super::threads;
 use crate::contain::{self, contain};
+use crate::registry::process as pools;
 use crate::sync::Latch;
 
 /// How long a line is waited for. Waiting keeps it in order with what hooks and tasks log.
@@ -32,6 +33,13 @@ impl Scribe {
     /// Logs a warning, which goes to stderr if logging is off.
     pub fn warn(&mut self, line: String) {
         self.write(move || contain::warn_or_stderr(format_args!("{line}")));
+    }
+
+    /// Keeps later lines, and the flush, behind the reports that drains are still logging.
+    pub fn follow_reports(&mut self) {
+        if !pools::wait_for_reports(Some(Instant::now())) {
+            self.write(|| _ = pools::wait_for_reports(None));
+        }
     }
 
     /// Flushes the logger behind the lines so far. If that takes longer than a line may, it gives

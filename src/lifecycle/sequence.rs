@@ -164,6 +164,7 @@ impl Sequence {
         let window = self.enter(Step::Drain);
         let options = self.plan.drain_options(window.length());
         let ending = pools::drain(options, Some(window.deadline));
+        self.scribe.follow_reports();
         let report = ending.report.clone();
         shared().with(|state| {
             state.verdict.failed |= ending.missed_deadline;

@@ -174,3 +174,16 @@ fn the_last_tasks_line_and_the_report_reach_a_buffered_logger() {
         },
     );
 }
+
+#[test]
+fn the_warning_of_lost_work_reaches_a_logger_that_is_slower_than_the_drain() {
+    split(
+        || {
+            logger::slow(ms(200));
+            log::set_max_level(log::LevelFilter::Warn);
+            let _lifecycle = impatient().install().unwrap();
+            leave_stuck_task();
+        },
+        |program| _ = program.run().expect(Code(1), &[]).expect_stderr(&["lost work"]),
+    );
+}
