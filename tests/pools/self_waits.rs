@@ -124,6 +124,19 @@ fn many_tasks_can_join_a_shutdown_that_is_under_way() {
 }
 
 #[test]
+fn a_task_that_shuts_down_does_not_keep_a_follow_up_waiting_for_its_place() {
+    each_sizing(|_, sizing| {
+        let registry = Arc::new(Registry::new());
+        let pool = pool_with(&registry, "io", sizing.threads(1).queue_capacity(0));
+        let target = pool.clone();
+        let source = when_draining(&registry.get("source"), move || target.execute(|| ()));
+        let caller = pool.submit(move || registry.shutdown_all_with(patient().grace(SLACK)));
+        assert_is!(source.join(), Ok(Ok(())));
+        assert_eq!(caller.unwrap().join().unwrap().drained(), 2);
+    });
+}
+
+#[test]
 fn the_caller_is_not_abandoned_with_a_stuck_neighbour() {
     each_sizing(|_, sizing| {
         let registry = Arc::new(Registry::new());
