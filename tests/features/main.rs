@@ -1,0 +1,40 @@
+//! What is built on a plain pool: backends, timers, groups, settings, async work and telemetry.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+#[cfg(unix)]
+#[allow(dead_code, unused_imports)]
+#[path = "../lifecycle/support/mod.rs"]
+mod programs;
+
+mod backends;
+mod observers;
+
+#[cfg(feature = "threadpool")]
+mod adopt;
+mod async_submit;
+mod batch;
+mod contract_drain;
+mod contract_running;
+#[cfg(unix)]
+mod examples;
+mod fallible;
+mod group;
+mod live_settings;
+mod map;
+mod metrics_reference;
+#[cfg(feature = "rayon")]
+mod rayon_install;
+#[cfg(feature = "rayon")]
+mod rayon_pieces;
+mod repeats;
+#[cfg(feature = "serde")]
+mod settings_file;
+mod snapshot;
+#[cfg(feature = "tracing")]
+mod spans;
+mod strict;
+mod thread_hooks;
+mod timers;
+mod track;

@@ -1,0 +1,121 @@
+//! A task runs in the `tracing` span that submitted it.
+
+use std::sync::{Once, mpsc};
+use std::time::Duration;
+
+use futures_lite::future::{block_on, yield_now};
+use pool_factory::RejectReason;
+use tracing::{Span, info_span};
+use tracing_subscriber::layer::{Identity, SubscriberExt};
+use tracing_subscriber::registry::LookupSpan;
+
+use crate::backends::*;
+use crate::support::*;
+
+fn request() -> Span {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        // Only under a layer does the subscriber forget the spans that have closed.
+        let subscriber = tracing_subscriber::registry().with(Identity::new());
+        tracing::subscriber::set_global_default(subscriber).unwrap();
+    });
+    info_span!("request")
+}
+
+fn current() -> Option<tracing::Id> {
+    Span::current().id()
+}
+
+#[test]
+fn every_way_in_carries_the_span_and_leaves_none_behind() {
+    each_backend(|registry, backend| {
+        let (pool, span, (saw, seen)) = (backend.pool(registry, 1), request(), mpsc::channel());
+        let look = move || _ = saw.send(current());
+        let (fallible, rescued) = (look.clone(), look.clone());
+        let later = span.in_scope(|| {
+            pool.execute(look.clone()).unwrap();
+            pool.execute_batch([look.clone()]).unwrap();
+            pool.execute_fallible(move || {
+                fallible();
+                Ok::<(), &str>(())
+            })
+            .unwrap();
+            pool.execute_or((), move |()| rescued(), drop).unwrap();
+            pool.group().submit(look.clone()).unwrap();
+            drop(pool.submit(look.clone()).unwrap());
+            drop(pool.schedule(ms(1), look.clone()).unwrap());
+            pool.execute_async(look)
+        });
+        block_on(later).unwrap();
+        assert_eq!(Vec::from_iter(seen), vec![span.id(); 8]);
+        assert!(span.id().is_some());
+        assert_eq!(pool.submit(current).unwrap().join().unwrap(), None);
+    });
+}
+
+#[test]
+fn each_run_of_a_repeat_is_in_the_span() {
+    with_registry(|registry| {
+        let (pool, span, (saw, seen)) = (registry.get("io"), request(), mpsc::channel());
+        let look = move || _ = saw.send(current());
+        span.in_scope(|| pool.schedule_with_fixed_delay(Duration::ZERO, ms(1), look)).unwrap();
+        assert_eq!(Vec::from_iter(seen.iter().take(3)), vec![span.id(); 3]);
+    });
+}
+
+#[test]
+fn each_poll_of_a_tracked_future_is_in_the_span() {
+    with_registry(|registry| {
+        let span = request();
+        let work = async {
+            let before = current();
+            yield_now().await;
+            [before, current()]
+        };
+        let tracked = span.in_scope(|| registry.get("io").track(work)).unwrap();
+        assert_eq!(block_on(tracked), Ok([span.id(), span.id()]));
+    });
+}
+
+#[cfg(feature = "rayon")]
+#[test]
+fn install_carries_the_span() {
+    with_registry(|registry| {
+        let span = request();
+        assert_eq!(span.in_scope(|| registry.get("cpu").install(current)), Ok(span.id()));
+    });
+}
+
+#[test]
+fn a_rescue_runs_in_the_span_and_a_refused_task_comes_back() {
+    with_registry(|registry| {
+        let (pool, span, (saw, seen)) =
+            (Backend::Fixed.pool(registry, 1), request(), mpsc::channel());
+        let _blocker = occupy(&pool, 1);
+        span.in_scope(|| pool.execute_or(saw, drop, |saw| saw.send(current()).unwrap())).unwrap();
+        registry.shutdown_all_with(options(0, 0));
+        assert_eq!(seen.recv().unwrap(), span.id());
+
+        let rejected = span.in_scope(|| pool.submit(|| 7)).unwrap_err();
+        assert_eq!((rejected.reason(), rejected.into_task()()), (RejectReason::ShuttingDown, 7));
+    });
+}
+
+#[test]
+fn the_span_stays_open_until_the_task_ends_and_no_longer() {
+    with_registry(|registry| {
+        let (span, blocker) = (request(), Blocker::new());
+        let id = span.id().unwrap();
+        let is_open = || {
+            tracing::dispatcher::get_default(|dispatch| {
+                dispatch.downcast_ref::<tracing_subscriber::Registry>().unwrap().span(&id).is_some()
+            })
+        };
+        let handle = span.in_scope(|| registry.get("io").submit(blocker.task())).unwrap();
+        drop(span);
+        assert!(is_open());
+        blocker.open();
+        assert!(handle.wait_timeout(PATIENCE));
+        assert!(!is_open());
+    });
+}
