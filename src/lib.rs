@@ -72,6 +72,7 @@ mod ledger;
 mod contain;
 mod error;
 mod platform;
+mod spare;
 mod sync;
 mod sys;
 

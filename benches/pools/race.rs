@@ -32,7 +32,7 @@ fn core_round_trip() -> f64 {
     let hit = |turn: usize| {
         let mut spins = 1..;
         while ball.load(Ordering::Acquire) != turn {
-            if spins.next().is_some_and(|spin: u64| spin % 100_000 == 0) {
+            if spins.next().is_some_and(|spin: u64| spin.is_multiple_of(100_000)) {
                 thread::sleep(Duration::from_micros(1));
             }
         }

@@ -1,13 +1,11 @@
 //! Settings as a table in the application's own configuration file.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::time::Duration;
 
-use serde::de::{self, Error as _, Visitor};
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use super::duration::{DURATION_EXAMPLE, parse_duration};
+use super::values::{Count, Time};
 use super::{Kind, OnShutdown, Overflow, PoolConfig, ThreadSetup};
 
 /// A table of pools, to embed in the application's configuration and give to
@@ -47,17 +45,15 @@ pub struct Settings {
 #[serde(deny_unknown_fields, expecting = "a table of pool settings")]
 struct Table {
     kind: Option<Kind>,
-    threads: Option<usize>,
-    min_threads: Option<usize>,
-    max_threads: Option<usize>,
-    #[serde(default, deserialize_with = "duration")]
-    keep_alive: Option<Duration>,
-    stack_size: Option<usize>,
-    queue_capacity: Option<usize>,
+    threads: Option<Count>,
+    min_threads: Option<Count>,
+    max_threads: Option<Count>,
+    keep_alive: Option<Time>,
+    stack_size: Option<Count>,
+    queue_capacity: Option<Count>,
     overflow: Option<Overflow>,
     on_shutdown: Option<OnShutdown>,
-    #[serde(default, deserialize_with = "duration")]
-    warn_after: Option<Duration>,
+    warn_after: Option<Time>,
 }
 
 /// Without `kind`, the pool is of the kind that its name gets by default.
@@ -69,43 +65,18 @@ impl<'de> Deserialize<'de> for PoolConfig {
                 "`threads` sets both `min_threads` and `max_threads`: give it or them, not both",
             ));
         }
+        let count = |count: Option<Count>| count.map(|count| count.0);
         let usual = Self::by_name();
         Ok(Self {
             kind: table.kind,
-            min_threads: table.threads.or(table.min_threads),
-            max_threads: table.threads.or(table.max_threads),
-            keep_alive: table.keep_alive.unwrap_or(usual.keep_alive),
-            queue_capacity: table.queue_capacity.unwrap_or(usual.queue_capacity),
+            min_threads: count(table.threads.or(table.min_threads)),
+            max_threads: count(table.threads.or(table.max_threads)),
+            keep_alive: table.keep_alive.map_or(usual.keep_alive, |time| time.0),
+            queue_capacity: count(table.queue_capacity).unwrap_or(usual.queue_capacity),
             overflow: table.overflow.unwrap_or(usual.overflow),
             on_shutdown: table.on_shutdown.unwrap_or(usual.on_shutdown),
-            warn_after: table.warn_after,
-            setup: ThreadSetup { stack_size: table.stack_size, ..usual.setup },
+            warn_after: table.warn_after.map(|time| time.0),
+            setup: ThreadSetup { stack_size: count(table.stack_size), ..usual.setup },
         })
     }
-}
-
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    struct Text;
-
-    impl<'de> Visitor<'de> for Text {
-        type Value = Option<Duration>;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            write!(f, "a string with {DURATION_EXAMPLE}")
-        }
-
-        fn visit_none<E: de::Error>(self) -> Result<Self::Value, E> {
-            Ok(None)
-        }
-
-        fn visit_some<D: Deserializer<'de>>(self, value: D) -> Result<Self::Value, D::Error> {
-            value.deserialize_str(self)
-        }
-
-        fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
-            parse_duration(text).map(Some).map_err(E::custom)
-        }
-    }
-
-    deserializer.deserialize_option(Text)
 }

@@ -1,15 +1,17 @@
 //! A pool's settings, as users write them and as a pool holds them.
 
-#[cfg(feature = "serde")]
 mod duration;
 #[cfg(feature = "serde")]
 mod file;
 mod plan;
+#[cfg(feature = "serde")]
+mod values;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use duration::parse_duration;
 #[cfg(feature = "serde")]
 pub use file::Settings;
 pub(crate) use plan::{MAX_LENT_THREADS, Plan, ThreadSetup};
@@ -19,45 +21,34 @@ pub(crate) use plan::{MAX_LENT_THREADS, Plan, ThreadSetup};
 /// A pool is full when it holds `max_threads + queue_capacity` unfinished tasks. Once intake has
 /// closed, every rule but `Block` rejects.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Overflow {
     /// The caller waits for room. A task whose wait could never end is let in instead.
     #[default]
-    #[cfg_attr(feature = "serde", serde(alias = "Block"))]
     Block,
     /// The caller gets the task back, with [`RejectReason::Full`](crate::RejectReason::Full).
-    #[cfg_attr(feature = "serde", serde(alias = "Reject"))]
     Reject,
     /// The task is accepted, and runs on the caller's thread. Calls that cannot run it there, such
     /// as `schedule` and `execute_async`, wait for room.
-    #[cfg_attr(feature = "serde", serde(alias = "CallerRuns", alias = "caller-runs"))]
     CallerRuns,
     /// The task that has been queued longest is dropped. If none is queued, the new one is rejected.
-    #[cfg_attr(feature = "serde", serde(alias = "DropOldest", alias = "drop-oldest"))]
     DropOldest,
 }
 
 /// What becomes of queued tasks when intake closes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum OnShutdown {
     /// They run, until the deadline.
     #[default]
-    #[cfg_attr(feature = "serde", serde(alias = "Drain"))]
     Drain,
     /// They are dropped at once. Running tasks, and follow-ups, still have until the deadline.
-    #[cfg_attr(feature = "serde", serde(alias = "Discard"))]
     Discard,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(rename_all = "snake_case"))]
 pub(crate) enum Kind {
-    #[cfg_attr(feature = "serde", serde(alias = "Elastic"))]
     Elastic,
-    #[cfg_attr(feature = "serde", serde(alias = "Compute"))]
     Compute,
 }
 

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::outlet::Holder;
-use super::queue::Hand;
+use super::outlet::{Holder, Remains};
 use super::wait_graph::Edges;
 use super::{Engine, Guest, Intake, Locked, context, pace, unique_id};
 use crate::config::Overflow;
@@ -15,7 +14,7 @@ use crate::error::RejectReason;
 use crate::job::span;
 use crate::job::{Body, Fate, Job, Outcome};
 use crate::ledger::{End, Reach, Site, State};
-use crate::sync::{HotGuard, Parker};
+use crate::sync::{HotGuard, Parker, linger};
 
 /// How often a producer lingers for room before it goes to sleep.
 const BRISK_TRIES: usize = 8;
@@ -120,10 +119,7 @@ impl Engine {
             return None;
         }
         let mut intake = self.intake.lock();
-        let state = self.state.load();
-        if intake.accepted >= intake.ceiling
-            || !state.is_open() && (!intake.settled || !self.admits(state))
-        {
+        if !self.has_sure_room(&intake) {
             return None;
         }
         let mut worker = None;
@@ -132,6 +128,14 @@ impl Engine {
             worker = intake.crew.summon(self, queued).ok()?;
         }
         Some(FastPass { intake, worker })
+    }
+
+    /// Whether this thread's task may enter, as far as the intake lock alone can tell.
+    #[inline(always)]
+    pub(super) fn has_sure_room(&self, intake: &Intake) -> bool {
+        let state = self.state.load();
+        intake.accepted < intake.ceiling
+            && (state.is_open() || intake.settled && self.admits(state))
     }
 
     #[cold]
@@ -143,7 +147,15 @@ impl Engine {
     }
 
     /// Counts a tracked future as running.
+    #[inline]
     pub(crate) fn track(self: &Arc<Self>, site: Site) -> Result<Guest, RejectReason> {
+        if !self.is_orphaned() {
+            let (mut outlet, mut intake) = (self.outlet.lock(), self.intake.lock());
+            if self.has_sure_room(&intake) {
+                intake.accepted += 1;
+                return Ok(Guest::new(self, outlet.open_slot(Holder::Future, Some(site))));
+            }
+        }
         Ok(self.admit(Door::Strict)?.start(Holder::Future, site))
     }
 
@@ -233,8 +245,7 @@ impl Pass<'_> {
     /// Accepts a task that starts at once, without a job.
     pub(super) fn start(mut self, holder: Holder, site: Site) -> Guest {
         self.locked.intake.accepted += 1;
-        let slot = self.locked.outlet.open_slot(holder);
-        self.locked.outlet.slots[slot].site = Some(site);
+        let slot = self.locked.outlet.open_slot(holder, Some(site));
         Guest::new(self.locked.engine, slot)
     }
 }
@@ -281,9 +292,15 @@ impl Locked<'_> {
 
     fn evict_oldest(&mut self) -> bool {
         self.refill();
-        let mut oldest = Hand::empty();
-        let found = self.outlet.chunk.pop_into(&mut oldest);
-        found.then(|| self.end_unrun(oldest.job, End::Evicted, Fate::Dropped)).is_some()
+        let Some(oldest) = self.outlet.chunk.pop() else {
+            return false;
+        };
+        let (period, (site, outcome)) = (self.state().period(), oldest.describe());
+        self.outlet.ledger.record(period, End::Evicted, 1);
+        self.outlet.note_loss(site, End::Evicted, period);
+        self.after.remains = Remains::resolve(outcome, Fate::Dropped);
+        self.after.then(|| oldest.discard());
+        true
     }
 
     pub(super) fn reject(&mut self, reason: RejectReason) -> RejectReason {
@@ -327,8 +344,8 @@ impl<'a> Line<'a> {
         let mut locked = self.engine.lock();
         let verdict = locked.judge(self.door);
         if waker.is_none() && matches!(verdict, Verdict::Enter | Verdict::Wait) {
-            locked.after.linger = locked.linger_for_room(self.door);
-            self.brisk = locked.after.linger.is_some();
+            let time = locked.linger_for_room(self.door);
+            self.brisk = time.map(|time| locked.after.then(move || linger(time))).is_some();
         }
         if matches!(verdict, Verdict::Wait) && self.may_wait() {
             let ticket = *self.ticket.get_or_insert_with(unique_id);
@@ -340,7 +357,7 @@ impl<'a> Line<'a> {
             return Poll::Pending;
         }
         self.leave(&mut locked);
-        locked.after.spent.extend(waker);
+        locked.after.drop_unwoken(waker);
         Poll::Ready(match verdict {
             Verdict::Refuse(reason) => Err(locked.reject(reason)),
             Verdict::RunHere => Ok(Pass { locked, run_here: true }),
@@ -361,8 +378,7 @@ impl<'a> Line<'a> {
         if let Some(ticket) = self.ticket.take() {
             locked
                 .after
-                .spent
-                .extend(locked.outlet.want_room[self.waiter as usize].remove(&ticket));
+                .drop_unwoken(locked.outlet.want_room[self.waiter as usize].remove(&ticket));
         }
     }
 }

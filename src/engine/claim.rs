@@ -4,7 +4,6 @@ use std::ptr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::outlet::Remains;
 use super::{Engine, Guest, Locked};
 use crate::job::{Callback, Fate, Job, Outcome, Place};
 use crate::ledger::End;
@@ -26,17 +25,11 @@ impl Engine {
             return false;
         }
         let mut locked = self.lock();
-        let job = match outcome.place() {
-            Some(Place::Queue(id)) => locked.unqueue(id),
+        let unrun = match outcome.place() {
+            Some(Place::Queue(id)) => locked.unqueue(id).map(|job| (job, true)),
             Some(Place::Timer(key)) if locked.intake.timers.get(key, outcome).is_some() => {
                 let timer = locked.intake.timers.remove(key);
-                if !timer.accepted {
-                    locked.after.remains =
-                        Remains::resolve(timer.job.describe().1, Fate::Withdrawn);
-                    locked.after.unrun = Some(timer.job);
-                    return true;
-                }
-                Some(timer.job)
+                Some((timer.job, timer.accepted))
             }
             Some(Place::Slot(slot)) => {
                 let runs_there = |own: &Outcome| ptr::addr_eq(own, outcome);
@@ -51,11 +44,18 @@ impl Engine {
             }
             _ => None,
         };
-        let Some(job) = job else {
+        let Some((job, accepted)) = unrun else {
             return false;
         };
-        locked.end_unrun(job, End::Withdrawn, Fate::Withdrawn);
+        let period = locked.state().period();
+        locked.outlet.ledger.record(period, End::Withdrawn, u64::from(accepted));
+        let awaited = outcome.resolve(Fate::Withdrawn);
         locked.notify();
+        drop(locked);
+        if awaited {
+            outcome.wake();
+        }
+        job.discard();
         true
     }
 

@@ -5,7 +5,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::iter;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
 
 use super::outlet::Slot;
@@ -33,6 +33,7 @@ pub(super) struct Frame {
 }
 
 impl Frame {
+    #[inline]
     pub(super) fn new(engine: Arc<Engine>, slot: Option<usize>) -> Self {
         Self { engine, slot, token: None, outer: None }
     }
@@ -59,21 +60,24 @@ pub(super) fn enter<R>(frame: &mut Option<Frame>, f: impl FnOnce() -> R) -> R {
     struct Leave<'a>(&'a mut Option<Frame>);
 
     impl Drop for Leave<'_> {
+        #[inline]
         fn drop(&mut self) {
             TOP.with(|top| {
-                let mut top = top.borrow_mut();
-                *self.0 = top.take();
-                *top = self.0.as_mut().and_then(|left| left.outer.take()).map(|outer| *outer);
+                let top = &mut *top.borrow_mut();
+                mem::swap(top, self.0);
+                if let Some(outer) = self.0.as_mut().and_then(|left| left.outer.take()) {
+                    *top = Some(*outer);
+                }
             });
         }
     }
 
     TOP.with(|top| {
-        let mut top = top.borrow_mut();
-        if let Some(frame) = frame.as_mut() {
+        let top = &mut *top.borrow_mut();
+        if let (Some(frame), true) = (frame.as_mut(), top.is_some()) {
             frame.outer = top.take().map(Box::new);
         }
-        *top = frame.take();
+        mem::swap(top, frame);
     });
     let _leave = Leave(frame);
     f()

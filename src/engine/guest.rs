@@ -17,6 +17,7 @@ pub(crate) struct Guest {
 }
 
 impl Guest {
+    #[inline]
     pub(super) fn new(engine: &Arc<Engine>, slot: usize) -> Self {
         Self { frame: Some(Frame::new(Arc::clone(engine), Some(slot))) }
     }
@@ -24,7 +25,7 @@ impl Guest {
     /// Starts an accepted job, releases the locks, and runs it on this thread.
     pub(super) fn run(mut locked: Locked<'_>, mut job: Job) {
         let engine = locked.engine;
-        let slot = locked.outlet.open_slot(Holder::Caller);
+        let slot = locked.outlet.open_slot(Holder::Caller, None);
         locked.outlet.start(slot, &job);
         drop(locked);
         let mut guest = Self::new(engine, slot);
@@ -58,15 +59,22 @@ impl Guest {
     /// Ends the task, unless it has ended.
     pub(crate) fn finish(&mut self, end: End) {
         if let Some((engine, slot)) = self.place() {
-            let mut locked = engine.lock();
-            locked.after.remains = locked.outlet.finish(slot, end, engine.state.load());
-            let closed = locked.outlet.slots.remove(slot);
-            locked.after.spent.extend(closed.waker);
-            #[cfg(feature = "rayon")]
-            if closed.holder == Holder::Install {
-                locked.end_turn();
+            let mut outlet = engine.outlet.lock();
+            let remains = outlet.finish(slot, end, engine.state.load());
+            let closed = outlet.slots.remove(slot);
+            if closed.holder == Holder::Install
+                || outlet.is_room_wanted()
+                || !outlet.want_idle.is_empty()
+            {
+                let mut locked = engine.lock_intake_too(outlet);
+                if closed.holder == Holder::Install {
+                    locked.end_turn();
+                }
+                locked.notify();
+            } else {
+                drop(outlet);
             }
-            locked.notify();
+            remains.release();
         }
         self.frame = None;
     }
@@ -78,7 +86,10 @@ impl Guest {
 }
 
 impl Drop for Guest {
+    #[inline]
     fn drop(&mut self) {
-        self.finish(End::Unpolled);
+        if self.frame.is_some() {
+            self.finish(End::Unpolled);
+        }
     }
 }

@@ -3,15 +3,14 @@
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Duration;
 
+use super::excuse::Wait;
 use super::outlet::Remains;
 use super::queue::Hand;
 use super::{Engine, Intake, Outlet};
 use crate::contain::wake;
-use crate::job::{Fate, Job};
-use crate::ledger::{End, State};
-use crate::sync::{HotGuard, Parker, linger};
+use crate::ledger::State;
+use crate::sync::{HotGuard, Parker};
 
 /// Fields drop in order: the locks go first, and then `after` does its work.
 pub(super) struct Locked<'a> {
@@ -26,32 +25,46 @@ pub(super) struct Locked<'a> {
 pub(super) struct Aftermath {
     pub(super) worker: Option<Arc<Parker>>,
     pub(super) wakers: Vec<Waker>,
-    /// Wakers to drop unwoken.
-    pub(super) spent: Vec<Waker>,
     pub(super) remains: Remains,
-    pub(super) unrun: Option<Job>,
-    pub(super) linger: Option<Duration>,
+    rest: Vec<Box<dyn FnOnce()>>,
+}
+
+impl Aftermath {
+    pub(super) fn then(&mut self, f: impl FnOnce() + 'static) {
+        self.rest.push(Box::new(f));
+    }
+
+    pub(super) fn drop_unwoken(&mut self, waker: Option<Waker>) {
+        waker.into_iter().for_each(|waker| self.then(|| drop(waker)));
+    }
+
+    #[cold]
+    fn run(&mut self) {
+        mem::take(&mut self.wakers).into_iter().for_each(wake);
+        mem::take(&mut self.rest).into_iter().for_each(|f| f());
+    }
 }
 
 impl Drop for Aftermath {
+    #[inline]
     fn drop(&mut self) {
         if let Some(worker) = &self.worker {
             worker.unpark();
         }
         mem::take(&mut self.remains).release();
-        self.wakers.drain(..).for_each(wake);
-        if let Some(job) = self.unrun.take() {
-            job.discard();
+        if !self.wakers.is_empty() || !self.rest.is_empty() {
+            self.run();
         }
-        self.linger.inspect(|&time| linger(time));
     }
 }
 
 impl Engine {
+    #[inline]
     pub(super) fn lock<'a>(self: &'a Arc<Self>) -> Locked<'a> {
         self.lock_intake_too(self.outlet.lock())
     }
 
+    #[inline]
     pub(super) fn lock_intake_too<'a>(
         self: &'a Arc<Self>,
         outlet: HotGuard<'a, Outlet>,
@@ -87,7 +100,9 @@ impl Locked<'_> {
 
     /// How many more tasks fit.
     pub(super) fn room(&mut self) -> u64 {
-        let bound = self.intake.crew.bound();
+        // A task that waits for the drain must not hold a place that the drain waits for.
+        let bound =
+            self.intake.crew.bound().saturating_add(self.outlet.excused[Wait::Drain as usize]);
         self.intake.ceiling = self.outlet.ledger.finished().saturating_add(bound);
         self.intake.ceiling.saturating_sub(self.intake.accepted)
     }
@@ -127,16 +142,6 @@ impl Locked<'_> {
     pub(super) fn unpark_later(&mut self, worker: Arc<Parker>) {
         let earlier = self.after.worker.replace(worker);
         self.after.wakers.extend(earlier.map(Waker::from));
-    }
-
-    /// Ends a task that has left the queue or the timers without starting.
-    pub(super) fn end_unrun(&mut self, job: Job, end: End, fate: Fate) {
-        let period = self.state().period();
-        let (site, outcome) = job.describe();
-        self.outlet.ledger.record(period, end, 1);
-        self.outlet.note_loss(site, end, period);
-        self.after.remains = Remains::resolve(outcome, fate);
-        self.after.unrun = Some(job);
     }
 
     /// Wakes those whose wait is over. It follows whatever ends a task or raises the bound.

@@ -57,7 +57,6 @@ pub(super) enum Holder {
     /// A thread that runs one queued task after another: this member of the crew, or a lent one.
     Worker(Option<usize>),
     /// An `install`, which keeps one of rayon's threads from the workers.
-    #[cfg(feature = "rayon")]
     Install,
     /// One task on a thread that it borrows from its caller, or from another task.
     Caller,
@@ -150,16 +149,10 @@ impl Outlet {
         self.want_room.iter().any(|line| !line.is_empty())
     }
 
-    pub(super) fn open_slot(&mut self, holder: Holder) -> usize {
+    #[inline]
+    pub(super) fn open_slot(&mut self, holder: Holder, site: Option<Site>) -> usize {
         let thread = (holder != Holder::Future).then(thread::current);
-        self.slots.insert(Slot {
-            holder,
-            thread,
-            site: None,
-            outcome: None,
-            notes: None,
-            waker: None,
-        })
+        self.slots.insert(Slot { holder, thread, site, outcome: None, notes: None, waker: None })
     }
 
     /// Starts the oldest job in `slot`, and puts it in `hand`. False if the chunk is empty.

@@ -52,6 +52,11 @@ impl Chunk {
         true
     }
 
+    pub(super) fn pop(&mut self) -> Option<Job> {
+        let mut hand = Hand::empty();
+        self.pop_into(&mut hand).then_some(hand.job)
+    }
+
     pub(super) fn remove(&mut self, id: u64) -> Option<Job> {
         let job = self.jobs.remove(id)?;
         self.arrivals.retain(|&(sampled, _)| sampled != id);

@@ -28,7 +28,7 @@ impl<'a> Runner<'a> {
         member: Option<usize>,
         f: impl FnOnce(Self) -> R,
     ) -> R {
-        let slot = engine.outlet.lock().open_slot(Holder::Worker(member));
+        let slot = engine.outlet.lock().open_slot(Holder::Worker(member), None);
         let mut frame = Some(Frame::new(Arc::clone(engine), Some(slot)));
         context::enter(&mut frame, || {
             f(Self { engine, member, slot, hand: Hand::empty(), timing: None, crowded: false })
@@ -105,7 +105,7 @@ impl<'a> Runner<'a> {
     #[cold]
     fn take_new_slot(&mut self) -> Locked<'a> {
         let mut locked = self.engine.lock();
-        self.slot = locked.outlet.open_slot(Holder::Worker(self.member));
+        self.slot = locked.outlet.open_slot(Holder::Worker(self.member), None);
         context::next_task(self.slot);
         locked
     }

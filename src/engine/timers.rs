@@ -27,10 +27,9 @@ pub(crate) struct Timer {
 #[derive(Default)]
 pub(super) struct Timers {
     waiting: Slab<Timer>,
-    /// Due time, job id and key, earliest first. A cancelled timer's entry stays until it comes up
-    /// or such entries are the most, which makes cancelling constant work.
-    order: BinaryHeap<Reverse<(Instant, u64, usize)>>,
-    next_id: u64,
+    /// Due time and key, earliest first. A cancelled timer's entry stays until it comes up or such
+    /// entries are the most, which makes cancelling constant work.
+    order: BinaryHeap<Reverse<(Instant, usize)>>,
     accepted: usize,
     /// When the timer thread has been asked to look next.
     alarm: Option<Instant>,
@@ -43,19 +42,18 @@ impl Timers {
 
     /// Returns the time to set the alarm for, if it must ring earlier than it would.
     fn insert(&mut self, mut timer: Timer, outcome: &Outcome) -> Option<Instant> {
-        let (due, id) = (timer.due, self.next_id);
-        self.next_id += 1;
-        timer.job.id = id;
+        let due = timer.due;
+        timer.job.id = identify(outcome);
         self.accepted += usize::from(timer.accepted);
         let key = self.waiting.insert(timer);
         outcome.set_place(Place::Timer(key));
-        self.order.push(Reverse((due, id, key)));
+        self.order.push(Reverse((due, key)));
         self.alarm.is_none_or(|alarm| due < alarm).then(|| *self.alarm.insert(due))
     }
 
     /// The timer under `key`, if it is still the one with this `outcome`.
     pub(super) fn get(&self, key: usize, outcome: &Outcome) -> Option<&Timer> {
-        self.waiting.get(key).filter(|timer| timer.job.has_outcome(outcome))
+        self.waiting.get(key).filter(|timer| timer.job.id == identify(outcome))
     }
 
     pub(super) fn remove(&mut self, key: usize) -> Timer {
@@ -70,8 +68,7 @@ impl Timers {
     #[cold]
     fn purge(&mut self) {
         let waiting = &self.waiting;
-        self.order
-            .retain(|&Reverse((_, id, key))| waiting.get(key).is_some_and(|t| t.job.id == id));
+        self.order.retain(|&Reverse((due, key))| waiting.get(key).is_some_and(|it| it.due == due));
         self.order.shrink_to(2 * self.order.len());
         if self.waiting.is_empty() {
             self.waiting = Slab::new();
@@ -79,8 +76,8 @@ impl Timers {
     }
 
     fn pop_due(&mut self, now: Instant) -> Option<Timer> {
-        while let Some(&Reverse((due, id, key))) = self.order.peek() {
-            let is_live = self.waiting.get(key).is_some_and(|timer| timer.job.id == id);
+        while let Some(&Reverse((due, key))) = self.order.peek() {
+            let is_live = self.waiting.get(key).is_some_and(|timer| timer.due == due);
             if is_live && due > now {
                 break;
             }
@@ -163,8 +160,7 @@ impl Locked<'_> {
     }
 }
 
-impl Job {
-    fn has_outcome(&self, outcome: &Outcome) -> bool {
-        self.describe().1.is_some_and(|own| ptr::addr_eq(&*own, outcome))
-    }
+/// Keys are reused, so a waiting job's id says whose it is: the address of the outcome that it holds.
+fn identify(outcome: &Outcome) -> u64 {
+    ptr::from_ref(outcome).addr() as u64
 }

@@ -43,6 +43,7 @@ pub(crate) trait Body: Send + Sized + 'static {
 pub(crate) enum Ran {
     Ended(End),
     /// The body gave its place among the running tasks to another thread, which will end it.
+    #[cfg_attr(not(feature = "rayon"), expect(dead_code))]
     HandedOver,
 }
 

@@ -16,7 +16,7 @@ impl Pool {
     /// An empty group of tasks on this pool.
     pub fn group<T>(&self) -> Group<T> {
         let (notify, finished) = mpsc::channel();
-        let members = BTreeMap::new();
+        let (notify, members) = (Arc::new(notify), BTreeMap::new());
         Group { pool: self.clone(), members, submitted: 0, helped: 0, notify, finished }
     }
 }
@@ -38,22 +38,32 @@ impl Pool {
 pub struct Group<T> {
     pool: Pool,
     /// By order of submission.
-    members: BTreeMap<u64, TaskHandle<T>>,
+    members: BTreeMap<u64, Member<T>>,
     submitted: u64,
     /// The members before this one are known to have left the queue.
     helped: u64,
-    notify: Sender<u64>,
+    notify: Arc<Sender<u64>>,
     finished: Receiver<u64>,
+}
+
+struct Member<T> {
+    handle: TaskHandle<T>,
+    /// Kept so that it is freed by the thread that made it, which is much cheaper.
+    _notice: Waker,
 }
 
 /// Reports one member's end.
 struct Notice {
     member: u64,
-    notify: Sender<u64>,
+    notify: Arc<Sender<u64>>,
 }
 
 impl Wake for Notice {
     fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
         // The group may be gone.
         let _ = self.notify.send(self.member);
     }
@@ -73,11 +83,11 @@ impl<T> Group<T> {
         let handle = self.pool.submit(task)?;
         let member = self.submitted;
         self.submitted += 1;
-        let notice = Waker::from(Arc::new(Notice { member, notify: self.notify.clone() }));
+        let notice = Waker::from(Arc::new(Notice { member, notify: Arc::clone(&self.notify) }));
         if handle.poll_finished(&notice).is_ready() {
-            notice.wake();
+            notice.wake_by_ref();
         }
-        self.members.insert(member, handle);
+        self.members.insert(member, Member { handle, _notice: notice });
         Ok(())
     }
 
@@ -93,20 +103,20 @@ impl<T> Group<T> {
 
     /// Waits for all the tasks, and gives their results in the order of submission.
     pub fn join(self) -> Vec<Result<T, JoinError>> {
-        self.members.into_values().map(TaskHandle::join).collect()
+        self.members.into_values().map(|member| member.handle.join()).collect()
     }
 
     /// Waits for all the tasks for at most `timeout`, and leaves their results in the group. True if
     /// all have finished.
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
         let until = after(timeout);
-        self.members.values().all(|member| member.wait(until, Duration::ZERO))
+        self.members.values().all(|member| member.handle.wait(until, Duration::ZERO))
     }
 
     /// [Cancels](TaskHandle::cancel) each task, and returns how many were withdrawn.
     pub fn cancel(&self) -> usize {
         // The last first: a running task that stops must not make way for one that is still queued.
-        self.members.values().rev().filter(|member| member.cancel()).count()
+        self.members.values().rev().filter(|member| member.handle.cancel()).count()
     }
 }
 
@@ -121,7 +131,7 @@ impl<T> Iterator for Group<T> {
             }
             // As in `TaskHandle::join`, a task of the same pool runs what it would wait for.
             match self.members.range(self.helped..).next() {
-                Some((&member, handle)) if context::works_for(&self.pool.engine) => {
+                Some((&member, Member { handle, .. })) if context::works_for(&self.pool.engine) => {
                     self.helped = member + 1;
                     handle.run_if_own();
                 }
@@ -129,7 +139,7 @@ impl<T> Iterator for Group<T> {
                 _ => break self.finished.recv().expect("the group holds a sender"),
             }
         };
-        self.members.remove(&member).map(TaskHandle::join)
+        self.members.remove(&member).map(|member| member.handle.join())
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

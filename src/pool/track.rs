@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
 use pin_project_lite::pin_project;
 
@@ -65,11 +65,17 @@ impl<F: Future> Future for Tracked<F> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let engine = this.guest.engine().expect("a tracked future was polled after it ended");
-        let mut result = Ok(Err(Cancelled));
-        if !engine.state.load().is_cut() {
-            let future = this.future.as_mut().as_pin_mut().expect("it ends with the task");
-            match this.guest.enter(|| catch_unwind(AssertUnwindSafe(|| future.poll(cx)))) {
-                Ok(Poll::Ready(output)) => result = Ok(Ok(output)),
+        let mut is_cut = engine.state.load().is_cut();
+        let result = loop {
+            // The future's destructor is part of the task, whichever way it ends.
+            let step = || {
+                let future = this.future.as_mut().as_pin_mut().expect("it ends with the task");
+                let result = if is_cut { Err(Cancelled) } else { Ok(ready!(future.poll(cx))) };
+                this.future.set(None);
+                Poll::Ready(result)
+            };
+            match this.guest.enter(|| catch_unwind(AssertUnwindSafe(step))) {
+                Ok(Poll::Ready(result)) => break result,
                 Ok(Poll::Pending) => {
                     let waker = cx.waker();
                     if this.registered.as_ref().is_some_and(|known| known.will_wake(waker))
@@ -79,18 +85,18 @@ impl<F: Future> Future for Tracked<F> {
                     {
                         return Poll::Pending;
                     }
+                    is_cut = true;
                 }
                 Err(payload) => {
                     let pool = this.guest.engine().map_or("", |engine| &engine.name);
                     Origin { pool, site: this.site }.log_panic(&payload);
-                    result = Err(payload);
+                    contain("the destructor of a tracked future", || this.future.set(None));
+                    this.guest.finish(End::Panicked);
+                    resume_unwind(payload);
                 }
             }
-        }
-
-        let release = || contain("the destructor of a tracked future", || this.future.set(None));
-        let released = this.guest.enter(release);
-        this.guest.finish(if released && result.is_ok() { End::Succeeded } else { End::Panicked });
-        Poll::Ready(result.unwrap_or_else(|payload| resume_unwind(payload)))
+        };
+        this.guest.finish(End::Succeeded);
+        Poll::Ready(result)
     }
 }

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
-use super::spare;
 use crate::contain::wake;
 use crate::engine::{Engine, Fallout};
 use crate::job::{Fate, Job, Jobs};
 use crate::ledger::Site;
+use crate::spare;
 use crate::sync::{Latch, Mutex, Pending};
 use crate::sys::fork::PerProcess;
 
@@ -30,17 +30,26 @@ pub(crate) fn wait_for_all(until: Option<Instant>) -> bool {
     LEFTOVERS.get().chores.wait(until)
 }
 
-/// Logs a report on a spare thread. The process's ending waits for it, even if its drain cannot.
-pub(super) fn log_report(write: impl FnOnce() + Send + 'static) -> Arc<Latch> {
-    let reports = &LEFTOVERS.get().reports;
-    reports.begin();
-    spare::run(move || {
-        write();
-        reports.end();
-    })
+/// A report that is being logged or published, until this is dropped. The process's ending waits for
+/// it, even if its drain cannot.
+pub(super) struct Telling(Arc<Latch>);
+
+impl Telling {
+    /// `told` is set at the end.
+    pub(super) fn new(told: &Arc<Latch>) -> Arc<Self> {
+        LEFTOVERS.get().reports.begin();
+        Arc::new(Self(Arc::clone(told)))
+    }
 }
 
-/// True if the report of every shutdown had been logged by `until`.
+impl Drop for Telling {
+    fn drop(&mut self) {
+        self.0.set();
+        LEFTOVERS.get().reports.end();
+    }
+}
+
+/// True if the report of every shutdown had been logged and published by `until`.
 pub(crate) fn wait_for_reports(until: Option<Instant>) -> bool {
     LEFTOVERS.get().reports.wait(until)
 }

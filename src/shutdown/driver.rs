@@ -8,16 +8,17 @@ use log::Level;
 
 use super::drain::Schedule;
 use super::quiet::is_quiet;
-use super::{Drain, PoolReport, ShutdownReport, cleanup, spare};
+use super::{Drain, PoolReport, ShutdownReport, cleanup};
 use crate::contain::log;
 use crate::engine::{Engine, unique_id};
 use crate::sync::{Latch, after, earliest, has_passed};
-use crate::{telemetry, timer};
+use crate::{spare, telemetry, timer};
 
 /// How soon to look again at what cannot ring the bell: a busy lock, an adopted pool, another drain.
 const POLL: Duration = Duration::from_micros(250);
 
 const PROGRESS: Duration = Duration::from_secs(1);
+const CLEANUP_SLICE: Duration = Duration::from_millis(20);
 
 /// A shutdown may return 50 ms after its end. Clean-up gets the first part of that, and metrics and
 /// the log the second; the rest is left for a busy machine.
@@ -161,41 +162,59 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn report(&self, pools: &[Arc<Engine>]) -> ShutdownReport {
-        let end = self.drain.schedule.lock().end;
-        let limit = |slack| Some(end?.checked_add(slack)?.max(Instant::now() + LAST_CHANCE));
+    /// When a last step must be done, if it may take `slack` past the end.
+    fn limit(&self, slack: Duration) -> Option<Instant> {
+        let end = self.drain.schedule.lock().end?;
+        Some(end.checked_add(slack)?.max(Instant::now() + LAST_CHANCE))
+    }
 
-        let until = limit(CLEANUP_SLACK);
-        let reports = pools.iter().map(|pool| (pool, pool.cleanup.wait(until))).collect::<Vec<_>>();
-        let mut unlogged = Vec::new();
-        let reports = reports.into_iter().map(|(pool, cleaned_up)| {
+    /// Says for each pool whether its clean-up was done in time.
+    fn wait_for_cleanup(&mut self, pools: &[Arc<Engine>]) -> Vec<bool> {
+        let mut limit = self.limit(CLEANUP_SLACK);
+        for pool in pools {
+            // In slices, since the schedule may be hurried, and progress is due meanwhile.
+            while !pool.cleanup.wait(earliest(limit, after(CLEANUP_SLICE))) && !has_passed(limit) {
+                limit = earliest(limit, self.limit(CLEANUP_SLACK));
+                self.log_progress();
+            }
+        }
+        pools.iter().map(|pool| pool.cleanup.is_none()).collect()
+    }
+
+    fn report(&mut self, pools: &[Arc<Engine>]) -> ShutdownReport {
+        let (mut reports, mut warnings) = (Vec::new(), Vec::new());
+        for (pool, cleaned_up) in pools.iter().zip(self.wait_for_cleanup(pools)) {
             let report = PoolReport::new(pool, cleaned_up);
             if report.abandoned() > 0 {
                 cleanup::note_abandoned(pool);
             }
             // Of two shutdowns that share a pool, the first to get here speaks for it.
             if pool.drain_time.set(report.elapsed()).is_ok() && report.is_worth_a_warning() {
-                unlogged.push(report.clone());
+                warnings.push(report.clone());
             }
-            report
-        });
-        let report = ShutdownReport::new(reports.collect(), self.drain.terms.closed_at.elapsed());
-
+            reports.push(report);
+        }
+        let report = ShutdownReport::new(reports, self.drain.terms.closed_at.elapsed());
         if !pools.is_empty() {
-            let published = telemetry::flush(pools);
             let summary = (log::max_level() >= Level::Info).then(|| report.summary());
-            let logged = (summary.is_some() || !unlogged.is_empty()).then(|| {
-                cleanup::log_report(move || {
-                    unlogged.iter().for_each(PoolReport::warn);
-                    summary.inspect(|summary| log(Level::Info, format_args!("{summary}")));
-                })
-            });
-            let until = earliest(limit(REPORT_SLACK), after(PATIENCE));
-            for done in logged.into_iter().chain([published]) {
-                done.wait(until);
-            }
+            self.tell(pools, warnings, summary);
         }
         report
+    }
+
+    fn tell(&self, pools: &[Arc<Engine>], warnings: Vec<PoolReport>, summary: Option<String>) {
+        let told = Arc::new(Latch::new());
+        let telling = cleanup::Telling::new(&told);
+        if summary.is_some() || !warnings.is_empty() {
+            let telling = Arc::clone(&telling);
+            spare::run(move || {
+                warnings.iter().for_each(PoolReport::warn);
+                summary.inspect(|summary| log(Level::Info, format_args!("{summary}")));
+                drop(telling);
+            });
+        }
+        telemetry::flush(pools, telling);
+        told.wait(earliest(self.limit(REPORT_SLACK), after(PATIENCE)));
     }
 }
 
@@ -204,8 +223,11 @@ pub(crate) fn describe_load(pools: &[Arc<Engine>]) -> String {
     let busy = pools.iter().filter_map(|pool| {
         let (name, stats) = (&pool.name, pool.stats());
         let (queued, running) = (stats.queued, stats.running);
-        (queued + running > 0)
-            .then(|| format!("\"{name}\" has {queued} queued and {running} running"))
+        if queued + running > 0 {
+            return Some(format!("\"{name}\" has {queued} queued and {running} running"));
+        }
+        let dropped = stats.dropped;
+        (!pool.cleanup.is_none()).then(|| format!("\"{name}\" is cleaning up ({dropped} dropped)"))
     });
     Some(busy.collect::<Vec<_>>().join(", "))
         .filter(|load| !load.is_empty())

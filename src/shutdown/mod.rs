@@ -9,7 +9,6 @@ mod driver;
 mod options;
 pub(crate) mod quiet;
 mod report;
-mod spare;
 
 pub(crate) use drain::Drain;
 pub(crate) use driver::describe_load;

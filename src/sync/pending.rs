@@ -24,6 +24,10 @@ impl Pending {
         }
     }
 
+    pub(crate) fn is_none(&self) -> bool {
+        *self.count.lock() == 0
+    }
+
     /// True if nothing was under way by `until`.
     pub(crate) fn wait(&self, until: Option<Instant>) -> bool {
         *self.none.wait_while(self.count.lock(), until, |&count| count > 0) == 0

@@ -13,15 +13,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{mem, ptr, thread};
 
-use series::Series;
+use series::{Series, Warning};
 pub use snapshot::Snapshot;
 
 use crate::contain::contain;
 use crate::engine::Engine;
+use crate::spare;
 use crate::sync::{Latch, Mutex, Parker};
 use crate::sys::fork::PerProcess;
 
 const ROUND: Duration = Duration::from_millis(250);
+
+/// The most warnings that are kept for a stuck logger.
+const WAITING_WARNINGS: usize = 10_000;
 
 static DESK: PerProcess<Desk> = PerProcess::new();
 
@@ -34,36 +38,32 @@ struct Desk {
 #[derive(Default)]
 struct Inbox {
     started: bool,
-    /// The thread has no pools, and so no next round.
-    dormant: bool,
     new_pools: Vec<Arc<Engine>>,
-    flushes: Vec<(Vec<Box<str>>, Arc<Latch>)>,
+    flushes: Vec<(Vec<Box<str>>, Receipt)>,
 }
+
+/// Dropped when a flush is done.
+type Receipt = Arc<dyn Send + Sync>;
 
 /// Publishes this pool's metrics for as long as anybody can use it.
 pub(crate) fn watch(engine: &Arc<Engine>) {
     let desk = DESK.get();
     let mut inbox = desk.open_inbox();
     inbox.new_pools.push(Arc::clone(engine));
-    if mem::take(&mut inbox.dormant) {
-        drop(inbox);
-        desk.parker.unpark();
-    }
+    drop(inbox);
+    desk.parker.unpark();
 }
 
-/// Publishes these pools' metrics now. The latch is set when that is done.
-pub(crate) fn flush(pools: &[Arc<Engine>]) -> Arc<Latch> {
-    let (desk, done) = (DESK.get(), Arc::new(Latch::new()));
+/// Publishes these pools' metrics now, and logs what they have to warn of.
+pub(crate) fn flush(pools: &[Arc<Engine>], receipt: Receipt) {
+    let desk = DESK.get();
     let names = pools.iter().map(|engine| engine.name.clone()).collect();
     let mut inbox = desk.open_inbox();
     if inbox.started {
-        inbox.flushes.push((names, Arc::clone(&done)));
+        inbox.flushes.push((names, receipt));
         drop(inbox);
         desk.parker.unpark();
-    } else {
-        done.set();
     }
-    done
 }
 
 impl Desk {
@@ -85,22 +85,20 @@ impl Desk {
             let (new_pools, flushes) =
                 (mem::take(&mut inbox.new_pools), mem::take(&mut inbox.flushes));
             drop(inbox);
-            new_pools.into_iter().for_each(|engine| publisher.add(engine));
-            for (names, done) in flushes {
+            let names: Vec<_> = new_pools.into_iter().map(|engine| publisher.add(engine)).collect();
+            for (names, receipt) in flushes {
                 publisher.publish(&names, true);
-                done.set();
+                publisher.log(Some(receipt));
             }
             if Instant::now() >= next_round {
                 next_round = Instant::now() + ROUND;
-                let names: Vec<_> = publisher.by_name.keys().cloned().collect();
+                publisher.publish(&publisher.by_name.keys().cloned().collect::<Vec<_>>(), false);
+            } else {
                 publisher.publish(&names, false);
             }
-
-            let mut inbox = self.inbox.lock();
-            inbox.dormant = publisher.by_name.is_empty() && inbox.new_pools.is_empty();
-            let until = Some(next_round).filter(|_| !inbox.dormant);
-            drop(inbox);
-            self.parker.park(until);
+            publisher.log(None);
+            let is_idle = publisher.by_name.is_empty() && publisher.warnings.is_empty();
+            self.parker.park(Some(next_round).filter(|_| !is_idle));
         }
     }
 }
@@ -110,12 +108,31 @@ struct Publisher {
     by_name: HashMap<Box<str>, Series>,
     /// The recorder's address. It changes once, when the application installs one.
     recorder: usize,
+    warnings: Vec<Warning>,
+    /// Set when the last warnings have been logged.
+    logged: Option<Arc<Latch>>,
 }
 
 impl Publisher {
-    fn add(&mut self, engine: Arc<Engine>) {
-        let series = self.by_name.entry(engine.name.clone());
-        series.or_insert_with_key(|name| Series::new(name)).add(engine);
+    /// Returns the pool's name.
+    fn add(&mut self, engine: Arc<Engine>) -> Box<str> {
+        let name = engine.name.clone();
+        self.by_name.entry(name.clone()).or_insert_with(|| Series::new(&name)).add(engine);
+        name
+    }
+
+    /// Logs on another thread, so that a stuck logger does not stop the metrics. Only a flush starts a
+    /// second such thread beside a stuck one.
+    fn log(&mut self, receipt: Option<Receipt>) {
+        self.warnings.truncate(WAITING_WARNINGS);
+        let may_log = receipt.is_some() || self.logged.as_ref().is_none_or(|it| it.is_set());
+        if may_log && !self.warnings.is_empty() {
+            let warnings = mem::take(&mut self.warnings);
+            self.logged = Some(spare::run(move || {
+                warnings.iter().for_each(Warning::log);
+                drop(receipt);
+            }));
+        }
     }
 
     fn publish(&mut self, names: &[Box<str>], is_final: bool) {
@@ -127,7 +144,9 @@ impl Publisher {
             }
             for name in names {
                 if let Some(series) = self.by_name.get_mut(name) {
-                    contain("the metrics recorder", || series.publish(recorder, is_final));
+                    contain("the metrics recorder", || {
+                        series.publish(recorder, is_final, &mut self.warnings)
+                    });
                     if series.is_empty() {
                         self.by_name.remove(name);
                     }

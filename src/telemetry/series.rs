@@ -1,6 +1,5 @@
 //! The metrics of one name. Pools that share it, side by side or one after another, add up.
 
-use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -61,21 +60,40 @@ impl Series {
         }
     }
 
-    pub(super) fn publish(&mut self, recorder: &dyn Recorder, is_final: bool) {
+    /// A value counts as published only once the recorder has returned, since it may panic.
+    pub(super) fn publish(
+        &mut self,
+        recorder: &dyn Recorder,
+        is_final: bool,
+        warnings: &mut Vec<Warning>,
+    ) {
         let readings: Vec<_> = self.pools.iter_mut().map(Watched::read).collect();
         for (pool, reading) in self.pools.iter_mut().zip(&readings) {
+            pool.warn(reading, is_final, warnings);
             pool.publish(reading, &self.label, recorder);
         }
         for (gauge, published) in GAUGES.iter().zip(&mut self.gauges) {
             let value = readings.iter().map(gauge.value).fold(0.0, gauge.merge);
-            if published.replace(value) != Some(value) {
+            if *published != Some(value) {
                 recorder.register_gauge(&key(gauge.name, &self.label, None), &METADATA).set(value);
+                *published = Some(value);
             }
         }
-        for (pool, reading) in self.pools.iter_mut().zip(&readings) {
-            pool.warn(reading, is_final);
-        }
         self.pools.retain(|pool| !pool.is_gone);
+    }
+}
+
+pub(super) enum Warning {
+    Overlong(String),
+    Lost(String),
+}
+
+impl Warning {
+    pub(super) fn log(&self) {
+        match self {
+            Self::Overlong(line) => log(Level::Warn, format_args!("{line}")),
+            Self::Lost(line) => warn_or_stderr(format_args!("{line}")),
+        }
     }
 }
 
@@ -88,10 +106,11 @@ impl Watched {
     fn publish(&mut self, reading: &Reading, label: &Label, recorder: &dyn Recorder) {
         for (counter, published) in COUNTERS.iter().zip(&mut self.counters) {
             let value = (counter.value)(reading);
-            let before = published.replace(value);
-            if before != Some(value) {
+            if *published != Some(value) {
                 let key = key(counter.name, label, counter.reason);
-                recorder.register_counter(&key, &METADATA).increment(value - before.unwrap_or(0));
+                let change = value - published.unwrap_or(0);
+                recorder.register_counter(&key, &METADATA).increment(change);
+                *published = Some(value);
             }
         }
         let histogram = |name| recorder.register_histogram(&key(name, label, None), &METADATA);
@@ -103,17 +122,19 @@ impl Watched {
             }
         }
         if let Some(&took) = self.engine.drain_time.get()
-            && !mem::replace(&mut self.drain_recorded, true)
+            && !self.drain_recorded
         {
             histogram(catalog::DRAIN).record(took);
+            self.drain_recorded = true;
         }
     }
 
     /// Warns of long tasks, and of losses that no shutdown's report covers.
-    fn warn(&mut self, reading: &Reading, is_final: bool) {
+    fn warn(&mut self, reading: &Reading, is_final: bool, warnings: &mut Vec<Warning>) {
         let pool = &self.engine.name;
         for task in &reading.overlong {
-            log(Level::Warn, format_args!("pool \"{pool}\": a task is taking long: {task}"));
+            warnings
+                .push(Warning::Overlong(format!("pool \"{pool}\": a task is taking long: {task}")));
         }
         if is_final
             || self.is_gone
@@ -122,7 +143,7 @@ impl Watched {
             let lost = self.engine.take_unreported();
             if !lost.is_empty() {
                 self.last_warning = Some(Instant::now());
-                warn_or_stderr(format_args!("pool \"{pool}\" lost work: {}", list(&lost)));
+                warnings.push(Warning::Lost(format!("pool \"{pool}\" lost work: {}", list(&lost))));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Short-lived threads that do for a shutdown what might block or never end.
+//! Short-lived threads for user code that might block or never end, where the caller must go on.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,7 +19,7 @@ const WHEN_SLOW: usize = 8;
 const WHEN_STUCK: usize = 256;
 
 /// Runs `work` on a new thread, or on this one if the system refuses. The latch is set after it.
-pub(super) fn run(work: impl FnOnce() + Send + 'static) -> Arc<Latch> {
+pub(crate) fn run(work: impl FnOnce() + Send + 'static) -> Arc<Latch> {
     let done = Arc::new(Latch::new());
     let work = Arc::new(Mutex::new(Some((work, Arc::clone(&done)))));
     let attempt = move || {
@@ -37,7 +37,7 @@ pub(super) fn run(work: impl FnOnce() + Send + 'static) -> Arc<Latch> {
 
 /// Calls `f` on each item, on as few threads as keep them moving, so that an item that hangs holds
 /// up no other. Returns once all have begun.
-pub(super) fn for_each<I>(items: I, f: fn(I::Item))
+pub(crate) fn for_each<I>(items: I, f: fn(I::Item))
 where
     I: Iterator + Send + 'static,
 {
