@@ -17,8 +17,9 @@ use std::task::Poll;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use async_io::{Timer, block_on};
+use async_io::Timer;
 use futures::channel::oneshot;
+use futures::executor::block_on;
 use futures::future::{self, BoxFuture, Either, FutureExt};
 use log::Level;
 use spawns_core::{Spawn, Task};
