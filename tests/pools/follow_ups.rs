@@ -89,14 +89,17 @@ fn a_chain_that_hops_between_pools_is_never_taken_for_finished() {
 
 #[test]
 fn an_endless_chain_stops_at_the_deadline() {
-    each_sizing(|registry, sizing| {
-        let (pools, ran) = (ring(registry, sizing), Counter::new());
-        relay(Arc::clone(&pools), usize::MAX, ran.clone());
-        let (report, took) = timed(|| registry.shutdown_all_with(hasty()));
-        assert_on_time(took, ms(20));
-        assert!(!report.met_deadline(), "{report}");
-        let completed: u64 = pools.iter().map(|pool| assert_balanced(pool).completed).sum();
-        assert_eq!((ran.get(), report.abandoned()), (1 + completed, 0));
+    each_sizing(|_, sizing| {
+        for _ in 0..50 {
+            let (registry, ran) = (Registry::new(), Counter::new());
+            let pools = ring(&registry, sizing);
+            relay(Arc::clone(&pools), usize::MAX, ran.clone());
+            let (report, took) = timed(|| registry.shutdown_all_with(patient().grace(ms(2))));
+            assert_on_time(took, ms(2));
+            assert!(!report.met_deadline(), "{report}");
+            let completed: u64 = pools.iter().map(|pool| assert_balanced(pool).completed).sum();
+            assert_eq!((ran.get(), report.abandoned()), (1 + completed, 0));
+        }
     });
 }
 
