@@ -16,9 +16,6 @@ static JAVA: LazyLock<Option<Mutex<Child>>> = LazyLock::new(|| {
 
 /// Adds the JDK to `field`, running one of the commands of `Jdk.java`.
 pub fn and(mut field: Vec<Contender>, command: String) -> Vec<Contender> {
-    if std::env::var_os("OURS").is_some() {
-        return field;
-    } //TMP
     if let Some(java) = &*JAVA {
         let mut warm_ups = 5;
         field.push(contender("JDK", move || {

@@ -85,9 +85,6 @@ impl Races {
         if !self.filters.is_empty() && !self.filters.iter().any(|filter| name.contains(filter)) {
             return None;
         }
-        if std::env::var_os("OURS").is_some() {
-            field.truncate(1);
-        } //TMP
         let mut costs = vec![Vec::new(); field.len()];
         for round in 0..=ROUNDS {
             for turn in 0..field.len() {

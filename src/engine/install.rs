@@ -71,6 +71,11 @@ impl Engine {
         {
             return Ok((pass.start(Holder::Caller, site), None));
         }
+        if rayon::current_thread_index().is_some() {
+            // Another pool's thread must wait inside rayon, where it goes on running that pool's
+            // jobs. Ours may be waiting for one of them.
+            return Ok((pass.start(Holder::Caller, site), Some(pool)));
+        }
         let crew = &mut pass.locked.intake.crew;
         if queue_is_empty && crew.loan.has_free_thread() {
             crew.loan.turns += 1;

@@ -171,7 +171,8 @@ impl<'a> Driver<'a> {
     /// Says for each pool whether its clean-up was done in time.
     fn wait_for_cleanup(&mut self, pools: &[Arc<Engine>]) -> Vec<bool> {
         let mut limit = self.limit(CLEANUP_SLACK);
-        for pool in pools {
+        // The last pool is cleaned up last, so this order mostly sleeps just once.
+        for pool in pools.iter().rev() {
             // In slices, since the schedule may be hurried, and progress is due meanwhile.
             while !pool.cleanup.wait(earliest(limit, after(CLEANUP_SLICE))) && !has_passed(limit) {
                 limit = earliest(limit, self.limit(CLEANUP_SLACK));

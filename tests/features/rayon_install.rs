@@ -181,3 +181,21 @@ fn many_callers_share_the_pool_with_plain_tasks() {
         assert_eq!(assert_balanced(&pool).completed, 400);
     });
 }
+
+#[test]
+fn two_pools_can_install_on_each_other() {
+    with_registry(|registry| {
+        let one = PoolConfig::compute().threads(1);
+        let (a, b) = (pool_with(registry, "a", one.clone()), pool_with(registry, "b", one));
+        let name = a.install(|| b.install(|| a.install(thread_name)));
+        assert_eq!(name, Ok(Ok(Ok("a-0".to_owned()))));
+        assert_eq!((assert_balanced(&a).completed, assert_balanced(&b).completed), (2, 1));
+    });
+}
+
+#[test]
+fn a_compute_pool_refuses_a_minimum_that_it_would_not_keep_to() {
+    let config = PoolConfig::compute().min_threads(0);
+    let error = Registry::new().configure("math", config).unwrap_err();
+    assert!(error.to_string().contains("min_threads"), "{error}");
+}
