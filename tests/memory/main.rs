@@ -10,6 +10,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Instant;
 
 use pool_factory::{Overflow, Pool, PoolConfig, Registry, task};
 use support::*;
@@ -67,7 +69,11 @@ fn cost_of<C: Copy + Send + 'static>(capture: C) -> (f64, f64) {
 fn assert_gives_back(work: impl FnOnce()) {
     let before = LIVE_BYTES.load(Relaxed);
     work();
-    eventually("the memory came back", || LIVE_BYTES.load(Relaxed) < before + OVERHEAD);
+    let (kept, began) = (|| LIVE_BYTES.load(Relaxed).saturating_sub(before), Instant::now());
+    while kept() >= OVERHEAD {
+        assert!(began.elapsed() < PATIENCE / 4, "{} bytes did not come back", kept());
+        thread::sleep(ms(10));
+    }
 }
 
 #[test]
