@@ -94,3 +94,26 @@ pub use pool::{Group, Map, MapError, Pool, RejectedBatch, RepeatHandle, TaskHand
 pub use registry::Registry;
 pub use shutdown::{PoolReport, ShutdownOptions, ShutdownReport};
 pub use telemetry::Snapshot;
+
+/// The code in the manual runs as doc tests.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($(#[$needs:meta])? $name:ident: $path:literal,)*) => {
+            $($(#[$needs])? #[doc = include_str!($path)] mod $name {})*
+        };
+    }
+
+    pages! {
+        readme: "../README.md",
+        asynchronous: "../docs/async.md",
+        deployment: "../docs/deployment.md",
+        #[cfg(feature = "zookeeper")] discovery: "../docs/discovery.md",
+        libraries: "../docs/libraries.md",
+        lifecycle: "../docs/lifecycle.md",
+        #[cfg(all(feature = "rayon", feature = "threadpool"))] migration: "../docs/migration.md",
+        operations: "../docs/operations.md",
+        #[cfg(feature = "serde")] settings: "../docs/settings.md",
+        shutdown: "../docs/shutdown.md",
+    }
+}
