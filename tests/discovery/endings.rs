@@ -2,6 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{self, Command};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
@@ -231,6 +232,28 @@ fn a_forked_child_is_refused_and_leaves_its_parents_nodes_alone() {
             process::exit(if fine { 0 } else { 1 });
         };
         assert!(os::wait(forked).success());
+        return ready();
+    }
+    let site = Site::new();
+    let _server = child(&[&site.servers()]);
+    assert_eq!(site.children("pay"), ["a:1"]);
+}
+
+#[test]
+fn a_tracing_subscriber_that_panics_inside_the_client_library_costs_only_a_reconnection() {
+    if let Some([servers]) = as_child() {
+        static ARMED: AtomicBool = AtomicBool::new(false);
+        let writer = || {
+            assert!(!ARMED.swap(false, Ordering::SeqCst), "on purpose");
+            io::sink()
+        };
+        tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_writer(writer).init();
+        let discovery = patient(&servers).connect().unwrap();
+        let cache = discovery.watch("pay").unwrap();
+        ARMED.store(true, Ordering::SeqCst);
+        discovery.register("pay", "a:1").unwrap();
+        assert!(!ARMED.load(Ordering::SeqCst));
+        settles_on(&cache, &["a:1"]);
         return ready();
     }
     let site = Site::new();
