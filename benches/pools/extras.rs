@@ -18,8 +18,9 @@ pub fn run(races: &mut Races) {
     install(races);
     lent(races);
     for count in [10_000, 100_000, 1_000_000] {
-        timers(races, count);
+        timers(races, count, false);
     }
+    timers(races, 100_000, true);
     track(races, "track a future that is ready", 0);
     track(races, "track a future that yields 3 times", 3);
     many(races);
@@ -69,35 +70,51 @@ fn lent(races: &mut Races) {
 
 /// Sets `count` timers for random times within the next hour, and then cancels them.
 ///
-/// The peer's `cancel` only sets a flag, and it keeps each timer until that is due. This crate has
-/// freed the timer by the time `cancel` returns.
-fn timers(races: &mut Races, count: usize) {
-    let delays = || {
-        let mut random = fastrand::Rng::with_seed(1);
-        (0..count).map(move |_| Duration::from_millis(random.u64(60_000..3_600_000)))
+/// The peer's `cancel` only sets a flag, and it keeps each timer until that is due; this crate has
+/// freed the timer when `cancel` returns. With `freed`, the peer's time includes dropping its pool,
+/// which is its only way to free them early.
+fn timers(races: &mut Races, count: usize, freed: bool) {
+    struct TickOnDrop(&'static tally::Tally);
+
+    impl Drop for TickOnDrop {
+        fn drop(&mut self) {
+            self.0.tick();
+        }
+    }
+
+    let timers = || {
+        let (mut random, tally) = (fastrand::Rng::with_seed(1), tally::fresh());
+        let timer = move |_| {
+            let (delay, capture) = (random.u64(60_000..3_600_000), TickOnDrop(tally));
+            (Duration::from_millis(delay), move || drop(capture))
+        };
+        ((0..count).map(timer), tally)
     };
     let ours = || {
-        let (ours, tally) = (Ours::start(2), tally::fresh());
+        let (ours, (timers, tally)) = (Ours::start(2), timers());
         ns_each(count, || {
-            let set = delays().map(|delay| ours.pool.schedule(delay, || tally.tick()).unwrap());
+            let set = timers.map(|(delay, task)| ours.pool.schedule(delay, task).unwrap());
             set.collect::<Vec<_>>().into_iter().for_each(|timer| assert!(timer.cancel()));
+            tally.wait_for(count);
         })
     };
     let peer = || {
         let builder = ScheduledThreadPool::builder().num_threads(2);
         let pool = builder.on_drop_behavior(OnPoolDropBehavior::DiscardPendingScheduled).build();
-        let tally = tally::fresh();
-        let cost = ns_each(count, || {
-            let set = delays().map(|delay| pool.execute_after(delay, || tally.tick()));
+        let (timers, tally) = timers();
+        let cancelling = ns_each(count, || {
+            let set = timers.map(|(delay, task)| pool.execute_after(delay, task));
             set.collect::<Vec<_>>().into_iter().for_each(|timer| timer.cancel());
         });
-        // Its threads free the timers, which must not be done in the next contender's time.
-        drop(pool);
-        std::thread::sleep(Duration::from_nanos(200 * count as u64));
-        cost
+        let freeing = ns_each(count, || {
+            drop(pool);
+            tally.wait_for(count);
+        });
+        cancelling + if freed { freeing } else { 0.0 }
     };
     let field = vec![contender(Ours::NAME, ours), contender("scheduled-thread-pool", peer)];
-    races.run(&format!("schedule and cancel {count} timers"), "ns a timer", field);
+    let steps = if freed { "schedule, cancel and free" } else { "schedule and cancel" };
+    races.run(&format!("{steps} {count} timers"), "ns a timer", field);
 }
 
 fn track(races: &mut Races, name: &str, yields: usize) {

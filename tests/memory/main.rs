@@ -1,18 +1,18 @@
 //! What tasks cost in memory, and that it comes back. The allocator counts for the whole process,
 //! so each test has its own.
 
-#![allow(unsafe_code)]
-
 #[path = "../support/mod.rs"]
 mod support;
 
-use std::alloc::{GlobalAlloc, Layout, System};
+mod counting;
+
 use std::hint::black_box;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Instant;
 
+use counting::{ALLOCATIONS, LIVE_BYTES};
 use pool_factory::{Overflow, Pool, PoolConfig, Registry, task};
 use support::*;
 
@@ -20,30 +20,6 @@ const TASKS: usize = 100_000;
 
 /// What may stay behind whatever the number of tasks: less than a byte for each.
 const OVERHEAD: usize = 64 << 10;
-
-static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: every call is passed on to the system's allocator as it is.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, Relaxed);
-        LIVE_BYTES.fetch_add(layout.size(), Relaxed);
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        LIVE_BYTES.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
 
 /// A pool whose one thread is busy, so that what it is given stays queued.
 fn blocked_pool(registry: &Registry, name: &str) -> (Pool, Blocker) {
