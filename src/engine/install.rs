@@ -3,6 +3,9 @@
 //! If a thread is free, the caller takes it at once. If not, a gate goes through the queue in the
 //! closure's place. That keeps the order, and lets the deadline or `DropOldest` turn the caller
 //! away, which rayon could not. The worker that reaches the gate hands its slot to the caller.
+//!
+//! A stand-in has no rayon thread to hand over: the one that it stands in for is waiting for this
+//! very task. So the caller runs the closure in place, as the stand-in would.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -16,7 +19,8 @@ use crate::error::RejectReason;
 use crate::job::{Body, Job, Origin, Ran};
 use crate::ledger::Site;
 
-struct Gate(SyncSender<Guest>);
+/// Sends the started task, and whether a rayon thread comes with it.
+struct Gate(SyncSender<(Guest, bool)>);
 
 impl Body for Gate {
     fn run(self, _: Origin<'_>) -> Ran {
@@ -24,17 +28,19 @@ impl Body for Gate {
             unreachable!("a job runs in a slot");
         };
         let mut locked = engine.lock();
-        locked.intake.crew.loan.turns += 1;
-        locked.outlet.slots[slot].holder = Holder::Install;
+        let holder = &mut locked.outlet.slots[slot].holder;
+        let is_lent = *holder == Holder::Worker(None);
+        *holder = if is_lent { Holder::Install } else { Holder::Caller };
+        locked.intake.crew.loan.turns += usize::from(is_lent);
         drop(locked);
-        self.0.send(Guest::new(&engine, slot)).expect("the caller waits for its gate");
+        self.0.send((Guest::new(&engine, slot), is_lent)).expect("the caller waits for its gate");
         Ran::HandedOver
     }
 }
 
 impl Engine {
-    /// Starts an `install`, and gives the pool to run it on. There is none for a caller that is on
-    /// a thread of this pool already, and runs it in place.
+    /// Starts an `install`, and gives the pool to run it on. There is none for a caller that is to
+    /// run it in place, such as one on a thread of this pool.
     pub(crate) fn begin_install(
         self: &Arc<Self>,
         site: Site,
@@ -71,19 +77,23 @@ impl Engine {
         {
             return Ok((pass.start(Holder::Caller, site), None));
         }
+        let crew = &mut pass.locked.intake.crew;
+        if crew.stand_ins >= crew.loan.limit {
+            return Ok((pass.start(Holder::Caller, site), None));
+        }
         if rayon::current_thread_index().is_some() {
             // Another pool's thread must wait inside rayon, where it goes on running that pool's
             // jobs. Ours may be waiting for one of them.
-            return Ok((pass.start(Holder::Caller, site), Some(pool)));
+            crew.loan.visitors += 1;
+            return Ok((pass.start(Holder::Visitor, site), Some(pool)));
         }
-        let crew = &mut pass.locked.intake.crew;
         if queue_is_empty && crew.loan.has_free_thread() {
             crew.loan.turns += 1;
             return Ok((pass.start(Holder::Install, site), Some(pool)));
         }
         pass.submit(job).map_err(|refusal| refusal.reason)?;
         match gate.recv() {
-            Ok(guest) => Ok((guest, Some(pool))),
+            Ok((guest, is_lent)) => Ok((guest, is_lent.then_some(pool))),
             Err(_) if self.state.load().is_open() => Err(RejectReason::Full),
             Err(_) => Err(RejectReason::ShuttingDown),
         }
@@ -96,6 +106,11 @@ impl Guest {
         self.place().is_some_and(|(engine, slot)| {
             let mut outlet = engine.outlet.lock();
             outlet.slots[slot].thread = Some(std::thread::current());
+            if outlet.slots[slot].holder == Holder::Visitor {
+                let mut locked = engine.lock_intake_too(outlet);
+                locked.intake.crew.loan.visitors -= 1;
+                locked.lend_again();
+            }
             !engine.state.load().is_cut()
         })
     }

@@ -18,6 +18,8 @@ const TURN: Duration = Duration::from_micros(100);
 pub(super) struct Loan {
     /// Turns that are waiting for a thread or have one, and running `install`s.
     pub(super) turns: usize,
+    /// Visitors that are waiting for a thread.
+    pub(super) visitors: usize,
     /// The most turns at once. It is 0 in a pool that has its own threads.
     pub(super) limit: usize,
     /// `None` until rayon is started, and again when the pool is over.
@@ -134,6 +136,14 @@ impl Locked<'_> {
 
     pub(super) fn end_turn(&mut self) {
         self.intake.crew.loan.turns -= 1;
+        // Rayon runs what one of its threads has spawned before anything from outside, so turn after
+        // turn would keep a visitor out for ever. It asks for the next turn when it arrives.
+        if self.intake.crew.loan.visitors == 0 {
+            self.lend_again();
+        }
+    }
+
+    pub(super) fn lend_again(&mut self) {
         if self.state().may_start() {
             self.staff();
         }

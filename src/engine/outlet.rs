@@ -58,6 +58,9 @@ pub(super) enum Holder {
     Worker(Option<usize>),
     /// An `install`, which keeps one of rayon's threads from the workers.
     Install,
+    /// An `install` from a thread of another rayon pool, which goes past the queue and takes no turn.
+    #[cfg_attr(not(feature = "rayon"), expect(dead_code))]
+    Visitor,
     /// One task on a thread that it borrows from its caller, or from another task.
     Caller,
     /// A tracked future, which has no thread.

@@ -193,6 +193,81 @@ fn two_pools_can_install_on_each_other() {
     });
 }
 
+/// Calls `install` from a thread of some other rayon pool.
+fn install_from_rayon<T: Send>(
+    pool: &Pool,
+    task: impl FnOnce() -> T + Send,
+) -> Result<T, RejectReason> {
+    let other = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+    other.install(|| pool.install(task))
+}
+
+#[test]
+fn one_from_another_rayon_pool_gets_past_a_queue_that_never_empties() {
+    fn keep_busy(pool: Pool, done: Gate) {
+        if !done.is_open() {
+            let _ = pool.clone().execute(|| keep_busy(pool, done));
+        }
+    }
+    with_registry(|registry| {
+        let (pool, done) = (one_thread(registry, 9, Overflow::Block), Blocker::new());
+        keep_busy(pool.clone(), done.clone());
+        eventually("the chain runs", || pool.stats().completed > 0);
+        assert_eq!(install_from_rayon(&pool, thread_name).unwrap(), "math-0");
+        let completed = pool.stats().completed;
+        eventually("the chain goes on", || pool.stats().completed > completed);
+    });
+}
+
+#[test]
+fn it_runs_while_the_pools_only_thread_waits_for_it() {
+    with_registry(|registry| {
+        let (pool, gate) = (one_thread(registry, 9, Overflow::Block), Blocker::new());
+        let (own, wait) = (pool.clone(), gate.task());
+        let waiter = pool.submit(move || {
+            wait();
+            own.wait_idle_timeout(PATIENCE)
+        });
+        gate.wait_for_arrivals(1);
+        let caller = queue_install(&pool, || 7);
+        gate.open();
+        assert!(waiter.unwrap().join().unwrap());
+        assert_eq!(caller.join().unwrap(), Ok(7));
+        assert_eq!(assert_balanced(&pool).completed, 2);
+    });
+}
+
+#[test]
+fn one_from_another_rayon_pool_runs_while_the_pools_only_thread_waits_for_it() {
+    with_registry(|registry| {
+        let (pool, gate) = (one_thread(registry, 9, Overflow::Block), Blocker::new());
+        let (own, tracked) = (pool.clone(), pool.track(async {}).unwrap());
+        let wait = gate.task();
+        let waiter = pool.submit(move || {
+            own.execute(wait).unwrap();
+            own.wait_idle_timeout(PATIENCE)
+        });
+        gate.wait_for_arrivals(1);
+        gate.open();
+        assert_eq!(install_from_rayon(&pool, || 7), Ok(7));
+        block_on(tracked).unwrap();
+        assert!(waiter.unwrap().join().unwrap());
+    });
+}
+
+#[test]
+fn one_from_another_rayon_pool_can_shut_down() {
+    with_registry(|registry| {
+        let (pool, ran) = (one_thread(registry, 9, Overflow::Block), Counter::new());
+        let report = install_from_rayon(&pool, || {
+            pool.execute(ran.task()).unwrap();
+            registry.shutdown_all_with(options(5_000, 0))
+        });
+        let report = report.unwrap();
+        assert!(report.is_clean() && !report.is_cleaning_up() && ran.get() == 1, "{report}");
+    });
+}
+
 #[test]
 fn a_compute_pool_refuses_a_minimum_that_it_would_not_keep_to() {
     let config = PoolConfig::compute().min_threads(0);
