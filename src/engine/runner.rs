@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::context::{self, Frame};
 use super::outlet::{Holder, Timing};
 use super::queue::Hand;
-use super::{Engine, Locked};
+use super::{Engine, Locked, Waiter};
 use crate::job::Ran;
 
 pub(super) struct Runner<'a> {
@@ -86,9 +86,15 @@ impl<'a> Runner<'a> {
                 continue;
             }
 
+            let wakes_futures = !outlet.want_room[Waiter::Future as usize].is_empty();
             let mut locked = engine.lock_intake_too(outlet);
             locked.after.remains = remains;
             locked.notify();
+            if wakes_futures {
+                // Their wakers are user code too.
+                drop(locked);
+                locked = engine.lock();
+            }
             return locked;
         }
     }

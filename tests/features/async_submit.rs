@@ -1,9 +1,11 @@
 //! Waiting for room without blocking an executor's thread.
 
 use std::pin::{Pin, pin};
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Wake, Waker};
 
 use futures_lite::future::{block_on, poll_once};
-use pool_factory::{Overflow, Pool, PoolConfig, Registry, RejectReason};
+use pool_factory::{Overflow, Pool, PoolConfig, Registry, RejectReason, task};
 use tokio::runtime::Builder;
 
 use crate::backends::*;
@@ -134,5 +136,44 @@ fn a_tracked_future_does_not_wait_for_the_room_that_it_takes_itself() {
         let pool = pool_with(registry, "io", PoolConfig::new().threads(1).queue_capacity(0));
         let tracked = pool.track(async { pool.submit_async(|| 7).await.unwrap().await.unwrap() });
         assert_eq!(block_on(tracked.unwrap()), Ok(7));
+    });
+}
+
+/// Leaves `future` waiting, with a waker that calls `on_wake`.
+fn leave_waiting(future: Pin<&mut impl Future>, on_wake: impl Fn() + Send + Sync + 'static) {
+    struct Callback<F>(F);
+    impl<F: Fn()> Wake for Callback<F> {
+        fn wake(self: Arc<Self>) {
+            (self.0)();
+        }
+    }
+    let waker = Waker::from(Arc::new(Callback(on_wake)));
+    assert!(future.poll(&mut Context::from_waker(&waker)).is_pending());
+}
+
+#[test]
+fn a_waker_that_is_told_of_room_is_in_no_task() {
+    each_backend(|registry, backend| {
+        let pool = backend.named(registry, "work", backend.config(1).queue_capacity(0));
+        let (blocker, (tell, told)) = (occupy(&pool, 1), mpsc::channel());
+        let waiting = pin!(pool.execute_async(|| ()));
+        leave_waiting(waiting, move || tell.send(task::is_cancelled()).unwrap());
+        drop(blocker);
+        assert_eq!(told.recv_timeout(PATIENCE), Ok(false));
+    });
+}
+
+#[test]
+fn a_worker_that_is_held_up_by_telling_of_room_is_not_taken_for_an_idle_one() {
+    with_registry(|registry| {
+        let pool = pool_with(registry, "io", PoolConfig::new().threads(2).queue_capacity(0));
+        let (tracked, in_task) = (pool.track(async {}).unwrap(), occupy(&pool, 1));
+        let in_waker = Blocker::new();
+        let (waiting, gate) = (pin!(pool.execute_async(|| ())), in_waker.clone());
+        leave_waiting(waiting, move || gate.wait());
+        drop(in_task);
+        in_waker.wait_for_arrivals(1);
+        assert!(pool.submit(|| ()).unwrap().wait_timeout(SLACK));
+        block_on(tracked).unwrap();
     });
 }
