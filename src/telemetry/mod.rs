@@ -8,7 +8,7 @@ mod catalog;
 mod series;
 mod snapshot;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{mem, ptr, thread};
@@ -39,8 +39,11 @@ struct Desk {
 struct Inbox {
     started: bool,
     new_pools: Vec<Arc<Engine>>,
-    flushes: Vec<(Vec<Box<str>>, Receipt)>,
+    flushes: Vec<(Names, Receipt)>,
 }
+
+/// Publishing a name reads all its pools, and a thousand registries may each have one.
+type Names = HashSet<Box<str>>;
 
 /// Dropped when a flush is done.
 type Receipt = Arc<dyn Send + Sync>;
@@ -85,14 +88,14 @@ impl Desk {
             let (new_pools, flushes) =
                 (mem::take(&mut inbox.new_pools), mem::take(&mut inbox.flushes));
             drop(inbox);
-            let names: Vec<_> = new_pools.into_iter().map(|engine| publisher.add(engine)).collect();
+            let names = new_pools.into_iter().map(|engine| publisher.add(engine)).collect();
             for (names, receipt) in flushes {
                 publisher.publish(&names, true);
                 publisher.log(Some(receipt));
             }
             if Instant::now() >= next_round {
                 next_round = Instant::now() + ROUND;
-                publisher.publish(&publisher.by_name.keys().cloned().collect::<Vec<_>>(), false);
+                publisher.publish(&publisher.by_name.keys().cloned().collect(), false);
             } else {
                 publisher.publish(&names, false);
             }
@@ -135,7 +138,7 @@ impl Publisher {
         }
     }
 
-    fn publish(&mut self, names: &[Box<str>], is_final: bool) {
+    fn publish(&mut self, names: &Names, is_final: bool) {
         metrics::with_recorder(|recorder| {
             let address = ptr::from_ref(recorder).addr();
             if mem::replace(&mut self.recorder, address) != address {

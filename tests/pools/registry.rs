@@ -158,3 +158,14 @@ fn the_factory_is_the_global_registry() {
         assert_eq!(Registry::new().get("old").submit(|| 7).unwrap().join().unwrap(), 7);
     });
 }
+
+#[test]
+fn thousands_of_registries_with_one_name_do_not_hold_up_each_others_shutdown() {
+    in_own_process(|| {
+        let tenants: Vec<_> = (0..4096).map(|_| Registry::new()).collect();
+        tenants.iter().for_each(|tenant| drop(tenant.get("io")));
+        let ((), took) = timed(|| tenants[..3].iter().for_each(|it| drop(it.shutdown_all())));
+        assert!(took < SLACK, "it took {took:?}");
+        std::mem::forget(tenants);
+    });
+}
