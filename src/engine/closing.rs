@@ -1,18 +1,18 @@
 //! One pool's part in a shutdown, step by step. `shutdown` takes many pools through the steps side
 //! by side. A step may be taken twice, by two shutdowns; the first counts. None runs user code.
 
-use std::collections::HashSet;
-use std::mem;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
+use std::{mem, ptr};
 
 use super::excuse::Wait;
 use super::outlet::Holder;
 use super::{Engine, FOREVER, Locked, context};
 use crate::backend::Lender;
 use crate::job::{Callback, Fate, Job, Jobs, Outcome};
-use crate::ledger::{End, Ledger, Loss, LostWork, Period, Reach, Site};
+use crate::ledger::{End, Ledger, Loss, Losses, LostWork, Period, Reach, Site};
 use crate::sync::atomic::Ordering;
 use crate::sync::thread::JoinHandle;
 
@@ -31,6 +31,8 @@ pub(crate) struct Fallout {
     /// Our own sleeping workers.
     pub(crate) workers: Vec<Waker>,
     pub(crate) wakers: Vec<Waker>,
+    /// Whole lines of those who wait for room.
+    pub(crate) lines: Vec<BTreeMap<u64, Waker>>,
     pub(crate) callbacks: Vec<Callback>,
     /// Resolved, and somebody waits for them.
     pub(crate) awaited: Vec<Arc<Outcome>>,
@@ -51,6 +53,21 @@ pub(crate) struct Tally {
     pub(crate) accepted: i128,
     /// Whether the bell will ring. Foreign jobs end without a word.
     pub(crate) will_ring: bool,
+}
+
+/// Tasks by call site. It goes by address, since hashing a site reads its file's name, and a million
+/// of those take longer than a shutdown may.
+#[derive(Default)]
+pub(crate) struct SiteCounts(BTreeMap<usize, (Site, u64)>);
+
+impl SiteCounts {
+    pub(crate) fn add(&mut self, site: Site, tasks: u64) {
+        self.0.entry(ptr::from_ref(site).addr()).or_insert((site, 0)).1 += tasks;
+    }
+
+    fn enter(self, loss: Loss, losses: &mut Losses) {
+        self.0.into_values().for_each(|(site, tasks)| losses.add(loss, site, tasks));
+    }
 }
 
 impl Engine {
@@ -107,7 +124,7 @@ impl Engine {
         let mut locked = self.lock();
         locked.settle();
         locked.drop_all(End::Overdue);
-        locked.wake_all_who_want_room();
+        locked.dismiss_lines();
         locked.notify();
         let mut fallout = Fallout { callbacks, ..locked.hand_over() };
         fallout.workers.extend(locked.intake.crew.sleepers().map(Waker::from));
@@ -129,24 +146,25 @@ impl Engine {
 
         let outlet = &mut *locked.outlet;
         outlet.ledger.abandoned = foreign;
+        let mut sites = SiteCounts::default();
+        let (mut busy_members, mut lender_is_busy) = (HashSet::new(), false);
         for (_, slot) in &outlet.slots {
             let excused = slot.notes.as_ref().is_some_and(|it| it.excused == Some(Wait::Drain));
             if let (Some(site), false) = (slot.site, excused) {
                 outlet.ledger.abandoned += 1;
-                outlet.losses.add(Loss::Abandoned, site, 1);
+                sites.add(site, 1);
                 let outcome = slot.outcome.iter();
                 fallout.awaited.extend(outcome.filter(|it| it.resolve(Fate::Abandoned)).cloned());
             }
-        }
-
-        let (mut busy_members, mut lender_is_busy) = (HashSet::new(), false);
-        for (_, slot) in outlet.slots.iter().filter(|(_, slot)| slot.holds_thread()) {
             match slot.holder {
+                _ if !slot.holds_thread() => {}
                 Holder::Worker(Some(member)) => _ = busy_members.insert(member),
                 // Rayon's threads exit together, and only when none of them has a job.
                 _ => lender_is_busy = true,
             }
         }
+        sites.enter(Loss::Abandoned, &mut outlet.losses);
+
         let crew = &mut locked.intake.crew;
         fallout.workers.extend(crew.sleepers().map(Waker::from));
         fallout.threads = crew.take_threads(&busy_members);
@@ -167,9 +185,8 @@ impl Engine {
     }
 
     /// Notes where dropped tasks came from.
-    pub(crate) fn note_dropped(&self, sites: impl IntoIterator<Item = (Site, u64)>) {
-        let losses = &mut self.outlet.lock().losses;
-        sites.into_iter().for_each(|(site, tasks)| losses.add(Loss::Dropped, site, tasks));
+    pub(crate) fn note_dropped(&self, sites: SiteCounts) {
+        sites.enter(Loss::Dropped, &mut self.outlet.lock().losses);
     }
 
     /// The books, and the losses that have been noted for the report.
@@ -195,8 +212,14 @@ impl Locked<'_> {
         let late = self.intake.timers.extract(|timer| engine.is_past_deadline(timer.due));
         let late = late.map(|timer| timer.job).collect();
         self.drop_jobs(Jobs::Mixed(late), End::NotDue);
-        self.wake_all_who_want_room();
+        self.dismiss_lines();
         self.notify();
+    }
+
+    /// Has all who wait for room ask again, with no walk of what may be a million.
+    fn dismiss_lines(&mut self) {
+        let lines = mem::take(&mut self.outlet.want_room);
+        self.intake.fallout.lines.extend(lines.into_iter().filter(|line| !line.is_empty()));
     }
 
     fn drop_all(&mut self, end: End) {

@@ -40,7 +40,7 @@ use crossbeam_utils::CachePadded;
 
 pub(crate) use admission::{Door, Refusal};
 pub(crate) use claim::Claim;
-pub(crate) use closing::{Fallout, Terms};
+pub(crate) use closing::{Fallout, SiteCounts, Terms};
 pub(crate) use excuse::Excuse;
 pub(crate) use guest::Guest;
 pub(crate) use inspect::Reading;

@@ -8,9 +8,8 @@ use std::task::Waker;
 use std::time::Instant;
 
 use crate::contain::wake;
-use crate::engine::{Engine, Fallout};
-use crate::job::{Fate, Job, Jobs};
-use crate::ledger::Site;
+use crate::engine::{Engine, Fallout, SiteCounts};
+use crate::job::{Callback, Fate, Job, Jobs, Outcome};
 use crate::spare;
 use crate::sync::{Latch, Mutex, Pending};
 use crate::sys::fork::PerProcess;
@@ -54,8 +53,10 @@ pub(crate) fn wait_for_reports(until: Option<Instant>) -> bool {
     LEFTOVERS.get().reports.wait(until)
 }
 
-pub(super) fn note_abandoned(engine: &Arc<Engine>) {
-    still_abandoned().push(Arc::clone(engine));
+pub(super) fn note_abandoned(pools: Vec<Arc<Engine>>) {
+    if !pools.is_empty() {
+        still_abandoned().extend(pools);
+    }
 }
 
 pub(crate) fn abandoned_tasks_running() -> bool {
@@ -86,17 +87,28 @@ impl Drop for Chore {
     }
 }
 
-/// Somebody to tell: a waker or a callback, and so user code.
-type Alert = (Box<dyn FnOnce() + Send>, Arc<Chore>);
+/// Somebody to tell, which is user code.
+enum Alert {
+    Callback(Callback),
+    Waker(Waker),
+    Handle(Arc<Outcome>),
+}
+
+/// Those to tell for one pool. Only a spare thread walks them: there may be a million.
+type Alerts = (Box<dyn Iterator<Item = Alert> + Send>, Arc<Chore>);
 
 pub(super) fn dispose<'a>(fallouts: impl Iterator<Item = (&'a Arc<Engine>, Fallout)>) {
-    let (mut alerts, mut sweeps, mut exits) = (Vec::<Alert>::new(), Vec::new(), Vec::new());
+    let (mut alerts, mut sweeps, mut exits) = (Vec::<Alerts>::new(), Vec::new(), Vec::new());
     for (engine, mut fallout) in fallouts {
         let chore = Chore::new(engine);
-        let mut alert = |tell| alerts.push((tell, Arc::clone(&chore)));
-        fallout.callbacks.drain(..).for_each(|it| alert(Box::new(|| it.run())));
-        fallout.wakers.drain(..).for_each(|it| alert(Box::new(|| wake(it))));
-        fallout.awaited.drain(..).for_each(|it| alert(Box::new(move || it.wake())));
+        let Fallout { callbacks, wakers, lines, awaited, .. } = &mut fallout;
+        if callbacks.len() + wakers.len() + lines.len() + awaited.len() > 0 {
+            let lines = mem::take(lines).into_iter().flat_map(|line| line.into_values());
+            let all = (mem::take(callbacks).into_iter().map(Alert::Callback))
+                .chain(mem::take(wakers).into_iter().chain(lines).map(Alert::Waker))
+                .chain(mem::take(awaited).into_iter().map(Alert::Handle));
+            alerts.push((Box::new(all), Arc::clone(&chore)));
+        }
 
         let (dropped, stopped) = (mem::take(&mut fallout.dropped), mem::take(&mut fallout.stopped));
         if !dropped.is_empty() || !stopped.is_empty() {
@@ -115,10 +127,19 @@ pub(super) fn dispose<'a>(fallouts: impl Iterator<Item = (&'a Arc<Engine>, Fallo
     }
 }
 
-fn tell(alerts: Vec<Alert>) {
-    if !alerts.is_empty() {
-        spare::run(|| spare::for_each(alerts.into_iter(), |(tell, _chore)| tell()));
+fn tell(alerts: Vec<Alerts>) {
+    if alerts.is_empty() {
+        return;
     }
+    let alerts =
+        alerts.into_iter().flat_map(|(all, chore)| all.map(move |it| (it, Arc::clone(&chore))));
+    spare::run(|| {
+        spare::for_each(alerts, |(alert, _chore)| match alert {
+            Alert::Callback(callback) => callback.run(),
+            Alert::Waker(waker) => wake(waker),
+            Alert::Handle(outcome) => outcome.wake(),
+        });
+    });
 }
 
 struct Sweep {
@@ -129,20 +150,19 @@ struct Sweep {
 
 /// Resolves every handle first, and only then lets a destructor or a rescue take its time.
 fn sweep(sweeps: Vec<Sweep>) {
-    let mut alerts = Vec::<Alert>::new();
+    let mut alerts = Vec::<Alerts>::new();
     for Sweep { dropped, chore, .. } in &sweeps {
+        let mut awaited = Vec::new();
         for jobs in dropped {
-            let mut sites = Vec::<(Site, u64)>::new();
+            let mut sites = SiteCounts::default();
             jobs.describe(|site, count, outcome| {
-                match sites.last_mut() {
-                    Some((last, tasks)) if std::ptr::eq(*last, site) => *tasks += count,
-                    _ => sites.push((site, count)),
-                }
-                if let Some(outcome) = outcome.filter(|outcome| outcome.resolve(Fate::Dropped)) {
-                    alerts.push((Box::new(move || outcome.wake()), Arc::clone(chore)));
-                }
+                sites.add(site, count);
+                awaited.extend(outcome.filter(|outcome| outcome.resolve(Fate::Dropped)));
             });
             chore.0.note_dropped(sites);
+        }
+        if !awaited.is_empty() {
+            alerts.push((Box::new(awaited.into_iter().map(Alert::Handle)), Arc::clone(chore)));
         }
     }
     tell(alerts);

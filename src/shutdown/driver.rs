@@ -183,11 +183,11 @@ impl<'a> Driver<'a> {
     }
 
     fn report(&mut self, pools: &[Arc<Engine>]) -> ShutdownReport {
-        let (mut reports, mut warnings) = (Vec::new(), Vec::new());
+        let (mut reports, mut warnings, mut stuck) = (Vec::new(), Vec::new(), Vec::new());
         for (pool, cleaned_up) in pools.iter().zip(self.wait_for_cleanup(pools)) {
             let report = PoolReport::new(pool, cleaned_up);
             if report.abandoned() > 0 {
-                cleanup::note_abandoned(pool);
+                stuck.push(Arc::clone(pool));
             }
             // Of two shutdowns that share a pool, the first to get here speaks for it.
             if pool.drain_time.set(report.elapsed()).is_ok() && report.is_worth_a_warning() {
@@ -195,6 +195,7 @@ impl<'a> Driver<'a> {
             }
             reports.push(report);
         }
+        cleanup::note_abandoned(stuck);
         let report = ShutdownReport::new(reports, self.drain.terms.closed_at.elapsed());
         if !pools.is_empty() {
             let summary = (log::max_level() >= Level::Info).then(|| report.summary());

@@ -121,7 +121,8 @@ fn retry<T>(attempt: impl Fn() -> Option<T>) -> T {
 }
 
 fn dispose(fallout: Fallout) {
-    fallout.workers.into_iter().chain(fallout.wakers).for_each(Waker::wake);
+    let lines = fallout.lines.into_iter().flat_map(|line| line.into_values());
+    fallout.workers.into_iter().chain(fallout.wakers).chain(lines).for_each(Waker::wake);
     fallout.awaited.iter().for_each(|outcome| outcome.wake());
     for job in fallout.dropped.into_iter().flatten() {
         job.describe().1.filter(|it| it.resolve(Fate::Dropped)).inspect(|it| it.wake());

@@ -257,3 +257,14 @@ fn wait_idle_ends_when_the_deadline_has_emptied_the_pool() {
         });
     });
 }
+
+#[test]
+fn giving_up_on_thousands_of_pools_is_on_time() {
+    in_own_process(|| {
+        keep_warnings_off_stderr();
+        let registry = Registry::new();
+        let stick = |name: u32| registry.get(&name.to_string()).track(async {}).unwrap();
+        let _stuck: Vec<_> = (0..4096).map(stick).collect();
+        assert_eq!(give_up_on(&registry).abandoned(), 4096);
+    });
+}
