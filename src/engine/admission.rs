@@ -1,6 +1,7 @@
 //! The rules of entry: who is let in, and what a full pool does with one more task.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::outlet::{Holder, Remains};
 use super::{Engine, Guest, Locked, context};
@@ -33,7 +34,15 @@ impl Engine {
         if self.is_orphaned() { RejectReason::Forked } else { self.lock().reject(reason) }
     }
 
-    /// Whether the pool is open to this thread.
+    /// Refuses a caller that the pool is closed to. It takes no lock, so callers who keep trying
+    /// cannot keep the shutdown from one.
+    pub(super) fn turn_away(&self) -> RejectReason {
+        self.turned_away.fetch_add(1, Ordering::Relaxed);
+        self.refusal
+    }
+
+    /// Whether the pool is open to this thread. A no is final.
+    #[inline]
     pub(crate) fn admits_caller(&self) -> bool {
         self.admits(self.state.load())
     }

@@ -121,7 +121,7 @@ impl Engine {
 
     /// Counts all that has not started as dropped. The state must have been cut.
     pub(crate) fn drop_queued(self: &Arc<Self>, callbacks: Vec<Callback>) -> Fallout {
-        let mut locked = self.lock();
+        let mut locked = self.lock_urgently();
         locked.settle();
         locked.drop_all(End::Overdue);
         locked.dismiss_lines();
@@ -136,7 +136,7 @@ impl Engine {
     /// Ends the shutdown. Whatever still runs, and is not excused, is abandoned.
     pub(crate) fn give_up(self: &Arc<Self>) -> Fallout {
         let mut fallout = Fallout::default();
-        let mut locked = self.lock();
+        let mut locked = self.lock_urgently();
         if locked.state().is_over() {
             return fallout;
         }
@@ -189,10 +189,11 @@ impl Engine {
         sites.enter(Loss::Dropped, &mut self.outlet.lock().losses);
     }
 
-    /// The books, and the losses that have been noted for the report.
-    pub(crate) fn account(&self) -> (Ledger, Vec<LostWork>) {
-        let outlet = self.outlet.lock();
-        (outlet.ledger.clone(), outlet.losses.list())
+    /// The books, and the losses that have been noted for the report. This is a shutdown's last step.
+    pub(crate) fn account(self: &Arc<Self>) -> (Ledger, Vec<LostWork>) {
+        let locked = self.lock_urgently();
+        self.shutdown_waits.store(false, Ordering::Relaxed);
+        (locked.outlet.ledger.clone(), locked.outlet.losses.list())
     }
 }
 

@@ -101,6 +101,7 @@ impl Engine {
         if self.is_orphaned() {
             return true;
         }
+        self.give_way();
         let mut frames = Excuse::frames(|pool| pool == self.id);
         let inside = !frames.is_empty();
         // A rayon thread's own frame stands for a task only when there is no other: then this is a

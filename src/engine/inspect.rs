@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::panic::Location;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::intake::Sampler;
@@ -63,7 +64,11 @@ pub(crate) struct Reading {
 
 impl Engine {
     pub(crate) fn stats(self: &Arc<Self>) -> PoolStats {
-        if self.is_orphaned() { PoolStats::default() } else { self.lock().stats() }
+        if self.is_orphaned() {
+            return PoolStats::default();
+        }
+        self.give_way();
+        self.lock().stats()
     }
 
     /// The most threads, and the most unfinished tasks.
@@ -76,6 +81,7 @@ impl Engine {
     }
 
     pub(crate) fn snapshot(self: &Arc<Self>) -> PoolSnapshot {
+        self.give_way();
         let mut locked = self.lock();
         let now = Instant::now();
         let slots = locked.outlet.slots.iter_mut();
@@ -106,10 +112,12 @@ impl Engine {
             }
         }
         let (max_threads, queue_capacity) = locked.limits();
+        let mut rejected = locked.intake.rejected.clone();
+        *rejected.entry(self.refusal).or_default() += self.turned_away.load(Ordering::Relaxed);
         Reading {
             stats: locked.stats(),
             ledger: locked.outlet.ledger.clone(),
-            rejected: locked.intake.rejected.clone(),
+            rejected,
             max_threads,
             queue_capacity,
             oldest_queued: locked.oldest_queued(now),
@@ -128,9 +136,10 @@ impl Engine {
 impl Locked<'_> {
     fn stats(&self) -> PoolStats {
         let ledger = &self.outlet.ledger;
+        let turned_away = self.engine.turned_away.load(Ordering::Relaxed);
         PoolStats {
             accepted: self.intake.accepted,
-            rejected: self.intake.rejected.values().sum(),
+            rejected: turned_away + self.intake.rejected.values().sum::<u64>(),
             completed: ledger.total(End::COMPLETED),
             failed: ledger.total(&[End::Failed]),
             panicked: ledger.total(&[End::Panicked]),

@@ -61,6 +61,9 @@ impl<'a> Line<'a> {
         if self.engine.is_orphaned() {
             return Poll::Ready(Err(RejectReason::Forked));
         }
+        if self.ticket.is_none() && !self.engine.admits_caller() {
+            return Poll::Ready(Err(self.engine.turn_away()));
+        }
         let mut locked = self.engine.lock();
         let verdict = locked.judge(self.door);
         if waker.is_none() && matches!(verdict, Verdict::Enter | Verdict::Wait) {

@@ -1,8 +1,10 @@
 //! A pool with both its locks held, and what has to wait until they are released.
 
-use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Waker;
+use std::time::Duration;
+use std::{mem, thread};
 
 use super::excuse::Wait;
 use super::outlet::Remains;
@@ -10,7 +12,10 @@ use super::queue::Hand;
 use super::{Engine, Intake, Outlet};
 use crate::contain::wake;
 use crate::ledger::State;
-use crate::sync::{HotGuard, Parker};
+use crate::sync::{HotGuard, Parker, REAL_TIME};
+
+/// Long beside the time for which a lock is held.
+const PAUSE: Duration = Duration::from_micros(50);
 
 /// Fields drop in order: the locks go first, and then `after` does its work.
 pub(super) struct Locked<'a> {
@@ -74,9 +79,34 @@ impl Engine {
 
     /// For a shutdown, which must not wait for a thread that lost its core with a lock in hand.
     pub(super) fn try_lock<'a>(self: &'a Arc<Self>) -> Option<Locked<'a>> {
-        let outlet = self.outlet.try_lock()?;
-        let intake = self.intake.try_lock()?;
+        let both = self.outlet.try_lock().and_then(|it| Some((it, self.intake.try_lock()?)));
+        let Some((outlet, intake)) = both else {
+            self.shutdown_waits.store(true, Ordering::Relaxed);
+            return None;
+        };
         Some(Locked { intake, outlet, after: Aftermath::default(), engine: self })
+    }
+
+    /// For a step that a shutdown cannot put off. Unlike `lock` it never yields, since among busy
+    /// threads each yield costs a turn of them all.
+    pub(super) fn lock_urgently<'a>(self: &'a Arc<Self>) -> Locked<'a> {
+        if !REAL_TIME {
+            return self.lock();
+        }
+        loop {
+            match self.try_lock() {
+                Some(locked) => return locked,
+                None => thread::sleep(PAUSE),
+            }
+        }
+    }
+
+    /// Comes before a look at the pool that changes nothing. The locks are not fair, so a thread
+    /// that looks in a loop could otherwise keep a shutdown from them for seconds.
+    pub(super) fn give_way(&self) {
+        if REAL_TIME && self.shutdown_waits.load(Ordering::Relaxed) {
+            thread::sleep(PAUSE);
+        }
     }
 }
 

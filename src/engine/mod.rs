@@ -80,6 +80,10 @@ pub(crate) struct Engine {
     epoch: Epoch,
     /// What outsiders are told once the pool is closed.
     refusal: RejectReason,
+    /// How many were told so without a lock. The other refusals are counted in `intake`.
+    turned_away: CachePadded<AtomicU64>,
+    /// The shutdown has found the locks taken, and is not done with them. Only a hint.
+    shutdown_waits: std::sync::atomic::AtomicBool,
     intake: CachePadded<HotLock<Intake>>,
     outlet: CachePadded<HotLock<Outlet>>,
     /// A copy of the plan's `on_shutdown`, since closing takes no lock.
@@ -109,6 +113,8 @@ impl Engine {
             state: AtomicState::default(),
             epoch: Epoch::current(),
             refusal: RejectReason::ShuttingDown,
+            turned_away: CachePadded::default(),
+            shutdown_waits: false.into(),
             discards: AtomicBool::new(plan.on_shutdown == OnShutdown::Discard),
             intake: CachePadded::new(HotLock::new(Intake::new(plan, lender))),
             outlet: CachePadded::default(),

@@ -91,7 +91,7 @@ impl Engine {
     /// hand.
     #[inline(always)]
     fn fast_pass<'a>(self: &'a Arc<Self>) -> Option<FastPass<'a>> {
-        if self.is_orphaned() {
+        if self.is_orphaned() || !self.admits_caller() {
             return None;
         }
         let mut intake = self.intake.lock();
@@ -125,7 +125,7 @@ impl Engine {
     /// Counts a tracked future as running.
     #[inline]
     pub(crate) fn track(self: &Arc<Self>, site: Site) -> Result<Guest, RejectReason> {
-        if !self.is_orphaned() {
+        if !self.is_orphaned() && self.admits_caller() {
             let (mut outlet, mut intake) = (self.outlet.lock(), self.intake.lock());
             if self.has_sure_room(&intake) {
                 intake.accepted += 1;

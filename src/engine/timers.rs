@@ -114,12 +114,14 @@ impl Engine {
         if self.is_orphaned() {
             return refuse(RejectReason::Forked, timer);
         }
-        let mut intake = self.intake.lock();
-        if self.state.load().is_open() && (!timer.accepted || intake.accepted < intake.ceiling) {
-            intake.accepted += u64::from(timer.accepted);
-            return Ok(intake.timers.insert(timer, outcome));
+        let is_open = || self.state.load().is_open();
+        if is_open() {
+            let mut intake = self.intake.lock();
+            if is_open() && (!timer.accepted || intake.accepted < intake.ceiling) {
+                intake.accepted += u64::from(timer.accepted);
+                return Ok(intake.timers.insert(timer, outcome));
+            }
         }
-        drop(intake);
         if !timer.accepted {
             return refuse(self.refusal, timer);
         }

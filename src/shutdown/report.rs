@@ -1,6 +1,7 @@
 //! What became of every task from the close of intake on.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::contain::warn_or_stderr;
@@ -19,7 +20,7 @@ pub struct PoolReport {
 }
 
 impl PoolReport {
-    pub(super) fn new(engine: &Engine, cleaned_up: bool) -> Self {
+    pub(super) fn new(engine: &Arc<Engine>, cleaned_up: bool) -> Self {
         let (ledger, lost) = engine.account();
         let elapsed = engine.closed_at().map_or(Duration::ZERO, |at| at.elapsed());
         let name = engine.name.to_string();

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use pool_factory::{JoinError, OnShutdown, Pool, PoolConfig, Registry, RejectReason};
@@ -219,4 +220,38 @@ fn shutting_one_pool_down_during_the_drain_of_all_gives_its_part() {
         });
         assert_eq!(all.pool("io").unwrap().drained(), 1);
     });
+}
+
+/// Shuts down idle pools while a thread for each calls `pester` on it without a pause.
+fn shut_down_pestered(pester: fn(&Pool)) {
+    let (registry, started, stop) = (Registry::new(), Counter::new(), AtomicBool::new(false));
+    let config = PoolConfig::new().max_threads(1).queue_capacity(10);
+    let pools: Vec<_> =
+        (0..8).map(|name| pool_with(&registry, &name.to_string(), config.clone())).collect();
+    let report = thread::scope(|scope| {
+        for pool in &pools {
+            scope.spawn(|| {
+                started.bump();
+                while !stop.load(Ordering::Relaxed) {
+                    pester(pool);
+                }
+            });
+        }
+        started.wait_for(8);
+        let report = registry.shutdown_all_with(patient());
+        stop.store(true, Ordering::Relaxed);
+        report
+    });
+    assert!(report.is_clean() && report.elapsed() < SLACK, "{report}");
+}
+
+#[test]
+fn outsiders_who_keep_submitting_do_not_hold_it_up() {
+    watchdog(|| shut_down_pestered(|pool| drop(pool.execute(|| ()))));
+}
+
+#[test]
+fn outsiders_who_keep_looking_do_not_hold_it_up() {
+    watchdog(|| shut_down_pestered(|pool| _ = pool.stats()));
+    watchdog(|| shut_down_pestered(|pool| _ = pool.wait_idle_timeout(ms(0))));
 }
