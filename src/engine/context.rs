@@ -147,7 +147,12 @@ pub(crate) fn engine() -> Option<Arc<Engine>> {
 }
 
 pub(crate) fn is_draining() -> bool {
-    with_top(|top| !top.engine.state.load().is_open()).unwrap_or(false)
+    // The pools of a drain close one by one, and the latch is set right after the last. Waiting for
+    // it keeps a task from acting on the news while another pool is still open.
+    let is_closed = |engine: &Engine| {
+        !engine.state.load().is_open() && (engine.is_orphaned() || engine.draining.wait(None))
+    };
+    with_top(|top| is_closed(&top.engine)).unwrap_or(false)
 }
 
 pub(crate) fn is_cancelled() -> bool {

@@ -89,7 +89,7 @@ pub(crate) struct Engine {
     /// A copy of the plan's `on_shutdown`, since closing takes no lock.
     discards: AtomicBool,
     terms: OnceLock<Terms>,
-    /// Set when intake closes.
+    /// Set when intake has closed on all the pools of its drain.
     pub(crate) draining: Latch,
     /// Fired at the deadline.
     deadline: CancelToken,

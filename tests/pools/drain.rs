@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use pool_factory::{JoinError, OnShutdown, Pool, PoolConfig, Registry, RejectReason};
+use pool_factory::{JoinError, OnShutdown, Pool, PoolConfig, Registry, RejectReason, task};
 
 use crate::support::*;
 
@@ -254,4 +254,23 @@ fn outsiders_who_keep_submitting_do_not_hold_it_up() {
 fn outsiders_who_keep_looking_do_not_hold_it_up() {
     watchdog(|| shut_down_pestered(|pool| _ = pool.stats()));
     watchdog(|| shut_down_pestered(|pool| _ = pool.wait_idle_timeout(ms(0))));
+}
+
+#[test]
+fn a_task_hears_of_the_drain_only_once_every_pool_is_closed() {
+    watchdog(|| {
+        for _ in 0..10 {
+            let (registry, started) = (Registry::new(), Counter::new());
+            let pools: Vec<_> = (0..1000).map(|name| registry.get(&name.to_string())).collect();
+            let (start, others) = (started.task(), pools.clone());
+            let found_open = pools[0].submit(move || {
+                start();
+                while !task::is_draining() {}
+                others.iter().any(|pool| pool.track(async {}).is_ok())
+            });
+            started.wait_for(1);
+            registry.shutdown_all_with(patient().follow_ups(false));
+            assert!(!found_open.unwrap().join().unwrap());
+        }
+    });
 }
