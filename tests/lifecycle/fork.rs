@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process;
 
-use libc::SIGTERM;
+use libc::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
 use pool_factory::{Lifecycle, Phase, PoolFactory};
 
 use crate::support::End::Code;
@@ -60,5 +60,32 @@ fn a_forked_child_can_install_a_lifecycle_of_its_own() {
             assert_eq!(os::wait(child).signal(), Some(SIGTERM));
         },
         |program| _ = program.run().expect(Code(0), &["child's hook", "parent's hook"]),
+    );
+}
+
+#[test]
+fn a_forked_childs_lifecycle_leaves_no_signal_of_its_parents_unheard() {
+    split(
+        || {
+            let _lifecycle = patient().install().unwrap();
+            for signal in [SIGHUP, SIGUSR2, SIGTERM] {
+                let Some(child) = os::fork() else {
+                    let own =
+                        if case() == "none" { patient().signals([SIGINT]) } else { patient() };
+                    let _own = own.install().unwrap();
+                    saying_hook(Phase::Flush, "hook");
+                    signal_hook::low_level::raise(signal).unwrap();
+                    assert!(Lifecycle::is_stopping(), "signal {signal} was ignored");
+                    return;
+                };
+                let status = os::wait(child);
+                say(status.signal().map_or_else(|| status.to_string(), |died| died.to_string()));
+            }
+        },
+        |program| {
+            let [hup, usr2, term] = [SIGHUP, SIGUSR2, SIGTERM].map(|signal| signal.to_string());
+            program.run().expect(Code(0), &["hook", &hup, "hook", "exit status: 0", "hook", &term]);
+            program.case("none").run().expect(Code(0), &[&hup, &usr2, &term]);
+        },
     );
 }

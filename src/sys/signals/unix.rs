@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
 use std::{mem, process, ptr, thread};
 
-use libc::{SIG_DFL, SIGBUS, SIGHUP, SIGINT, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR2};
+use libc::{SIG_DFL, SIG_IGN, SIGBUS, SIGHUP, SIGINT, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR2};
 use signal_hook::consts::FORBIDDEN;
 use signal_hook::low_level;
 
@@ -20,13 +20,26 @@ pub(crate) const TERMINATE: i32 = libc::SIGTERM;
 /// The signal of a stop script, which wants an exit code back.
 pub(crate) const STOP_SCRIPT: Option<i32> = Some(SIGUSR2);
 
-/// The last process to listen. A forked child inherits its parent's handlers along with this.
-static LISTENER: AtomicU32 = AtomicU32::new(0);
+/// For each signal that we took from its default action, the last process to listen for it, or 0.
+/// A forked child inherits its parent's handlers along with this.
+static TAKEN_BY: [AtomicU32; 256] = [const { AtomicU32::new(0) }; 256];
+
+fn taken_by(signal: i32) -> &'static AtomicU32 {
+    &TAKEN_BY[usize::from(signal as u8)]
+}
+
+/// Whether `signal` has its default action, or would have but for a handler of ours.
+fn is_unclaimed(signal: i32) -> bool {
+    match disposition(signal) {
+        Some(SIG_DFL) => true,
+        Some(SIG_IGN) | None => false,
+        Some(_) => taken_by(signal).load(SeqCst) != 0,
+    }
+}
 
 /// SIGTERM and SIGINT, with SIGHUP and SIGUSR2 unless they are ignored or handled.
 pub(crate) fn defaults() -> Vec<i32> {
-    let unclaimed =
-        [SIGHUP, SIGUSR2].into_iter().filter(|&signal| disposition(signal) == Some(SIG_DFL));
+    let unclaimed = [SIGHUP, SIGUSR2].into_iter().filter(|&signal| is_unclaimed(signal));
     [TERMINATE, SIGINT].into_iter().chain(unclaimed).collect()
 }
 
@@ -58,15 +71,14 @@ pub(crate) fn listen(signals: &[i32], first: &'static AtomicI32, heard: fn(i32))
     // Never closed: a handler may write to it at any time.
     let writer = writer.into_raw_fd();
     let owner = process::id();
-    LISTENER.store(owner, SeqCst);
     for &signal in signals {
-        let was_default = disposition(signal) == Some(SIG_DFL);
+        let was_default = is_unclaimed(signal);
         let action = move || {
             let current = process::id();
             if current == owner {
                 let _ = first.compare_exchange(0, signal, SeqCst, SeqCst);
                 send(writer, signal);
-            } else if was_default && LISTENER.load(SeqCst) != current {
+            } else if was_default && taken_by(signal).load(SeqCst) != current {
                 // A forked child has no thread to read the socket, which is its parent's anyway.
                 die_by(signal);
             }
@@ -74,6 +86,9 @@ pub(crate) fn listen(signals: &[i32], first: &'static AtomicI32, heard: fn(i32))
         // SAFETY: the action cannot panic, and is async-signal-safe: it uses atomics, `getpid`,
         // `write` and `die_by`.
         unsafe { low_level::register(signal, action) }?;
+        if was_default {
+            taken_by(signal).store(owner, SeqCst);
+        }
     }
     Ok(())
 }
