@@ -69,3 +69,40 @@ pub fn run_plugin(path: &str) {
         assert_eq!(libc::dlclose(plugin), 0);
     }
 }
+
+/// Says whether the system allowed it. This process must have one thread, and can start no more.
+#[cfg(target_os = "linux")]
+pub fn make_next_child_pid_1() -> bool {
+    // SAFETY: it touches no memory.
+    let unshare = |flags| unsafe { libc::unshare(libc::CLONE_NEWPID | flags) } == 0;
+    unshare(0) || unshare(libc::CLONE_NEWUSER)
+}
+
+#[cfg(target_os = "linux")]
+pub fn die_with_parent() {
+    // SAFETY: it touches no memory.
+    assert_eq!(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) }, 0);
+}
+
+/// Has `raise` succeed and do nothing, as it does in PID 1 for a signal without a handler.
+#[cfg(target_os = "linux")]
+pub fn discard_raised_signals() {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, c_ulong};
+
+    let step = |code: u32, k, jt| libc::sock_filter { code: code as u16, jt, jf: 0, k };
+    let mut filter = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0), // The number of the system call.
+        step(BPF_JMP | BPF_JEQ, libc::SYS_tgkill as u32, 2),
+        step(BPF_JMP | BPF_JEQ, libc::SYS_tkill as u32, 1),
+        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+        step(BPF_RET, libc::SECCOMP_RET_ERRNO, 0), // An error number of 0 is success.
+    ];
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    let (on, unused): (c_ulong, c_ulong) = (1, 0);
+    let mode = c_ulong::from(libc::SECCOMP_MODE_FILTER);
+    // SAFETY: the program outlives the call, which copies it.
+    unsafe {
+        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, on, unused, unused, unused), 0);
+        assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program), 0);
+    }
+}
