@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use log::{Level, LevelFilter};
+use log::Level;
 
 use super::threads;
 use crate::contain::{self, contain};
@@ -13,6 +13,9 @@ use crate::sync::Latch;
 /// How long a line is waited for. Waiting keeps it in order with what hooks and tasks log.
 const LINE_WAIT: Duration = Duration::from_millis(100);
 
+/// How long all lines together are waited for, since that time is the hooks' and the drain's.
+const TOTAL_WAIT: Duration = Duration::from_millis(200);
+
 type Job = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
@@ -21,6 +24,8 @@ pub(super) struct Scribe {
     jobs: Option<mpsc::Sender<Job>>,
     /// Set when the latest job is done.
     latest: Option<Arc<Latch>>,
+    /// How much of [`TOTAL_WAIT`] is spent.
+    waited: Duration,
 }
 
 impl Scribe {
@@ -45,9 +50,6 @@ impl Scribe {
     /// Flushes the logger behind the lines so far. If that takes longer than a line may, it gives
     /// a latch to go on waiting with.
     pub fn flush(&mut self) -> Option<Arc<Latch>> {
-        if self.jobs.is_none() && log::max_level() == LevelFilter::Off {
-            return None;
-        }
         let done = self.send(|| {
             contain("the logger's flush", || log::logger().flush());
         });
@@ -58,7 +60,9 @@ impl Scribe {
         let keeping_up = self.latest.as_ref().is_none_or(|done| done.is_set());
         let done = self.send(job);
         if keeping_up {
-            done.wait(Some(Instant::now() + LINE_WAIT));
+            let start = Instant::now();
+            done.wait(Some(start + LINE_WAIT.min(TOTAL_WAIT.saturating_sub(self.waited))));
+            self.waited += start.elapsed();
         }
     }
 

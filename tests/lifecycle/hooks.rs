@@ -187,3 +187,16 @@ fn the_warning_of_lost_work_reaches_a_logger_that_is_slower_than_the_drain() {
         |program| _ = program.run().expect(Code(1), &[]).expect_stderr(&["lost work"]),
     );
 }
+
+#[test]
+fn the_logger_is_flushed_even_if_logging_has_been_turned_off() {
+    split(
+        || {
+            logger::buffered();
+            let _lifecycle = patient().install().unwrap();
+            log::info!("still in the buffer");
+            log::set_max_level(log::LevelFilter::Off);
+        },
+        |program| _ = program.run().expect(Code(0), &[]).expect_stderr(&["still in the buffer"]),
+    );
+}
