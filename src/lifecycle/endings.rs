@@ -58,18 +58,15 @@ pub(super) fn request(cause: Cause) {
         // So that `main` cannot return from under the sequence, which is worth running regardless.
         let _ = arm(state);
         let settings = state.installed.unwrap_or_default();
-        let was_exiting = state.verdict.exiting;
         // A signal that has arrived came first, even if our thread has yet to hear of it.
         let signal = shared.signal();
         for cause in signal.into_iter().chain([cause]) {
             state.verdict.note(cause, settings.after_signal);
         }
         let cause = signal.unwrap_or(cause);
-        let exits_late = state.outcome.is_some() && state.verdict.exiting && !was_exiting;
-        (
-            shared.started_by.set(cause).is_ok().then_some(cause),
-            (exits_late && state.installed.is_some()).then_some(settings.budget),
-        )
+        let exits_late =
+            state.outcome.is_some() && state.exit_is_bounded() && state.watched.is_none();
+        (shared.started_by.set(cause).is_ok().then_some(cause), exits_late.then_some(state.budget))
     });
     if let Some(cause) = first {
         let start = Instant::now();

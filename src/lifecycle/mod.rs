@@ -326,6 +326,7 @@ impl Lifecycle {
     /// Lifecycle::exit(0);
     /// ```
     pub fn exit(code: i32) -> ! {
+        shared().with(|state| state.told_to_exit = true);
         let _excuse = endings::request_excused(Cause::Exit(Some(code)), HookEnd::Exited);
         threads::sleep_for_ever()
     }

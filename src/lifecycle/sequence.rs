@@ -53,8 +53,7 @@ pub(super) fn run(cause: Cause, start: Instant) {
     shared().advance(|state| {
         state.outcome = Some(outcome);
         state.verdict.settle();
-        // The application goes on, or has not asked us to bound the rest of its exit.
-        if !state.verdict.exiting || state.installed.is_none() {
+        if !state.exit_is_bounded() {
             state.watched = None;
         }
     });
@@ -78,6 +77,7 @@ impl Sequence {
             }
             settings
         });
+        shared().with(|state| state.budget = settings.budget);
         watchdog::watch(start, settings.budget);
 
         // A program that merely uses a pool has no need to hear that it is exiting.

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use slab::Slab;
 
@@ -58,6 +58,10 @@ pub(super) struct State {
     pub signalled_at: Option<Instant>,
     /// When a second signal asked to skip the waiting.
     pub hurried_at: Option<Instant>,
+    /// The budget, with the environment's say. Set when the sequence begins.
+    pub budget: Duration,
+    /// `Lifecycle::exit` has been called.
+    pub told_to_exit: bool,
     /// The end of the budget that a watchdog is keeping. Changing it calls that watchdog off.
     pub watched: Option<Instant>,
     /// A slot for each future that has been polled and not dropped.
@@ -65,6 +69,12 @@ pub(super) struct State {
 }
 
 impl State {
+    /// Whether the budget also covers what follows the sequence. An application that merely uses
+    /// a pool has not asked us to bound its exit handlers.
+    pub fn exit_is_bounded(&self) -> bool {
+        self.verdict.exiting && (self.installed.is_some() || self.told_to_exit)
+    }
+
     pub fn has_reached(&self, step: Step) -> bool {
         self.step.is_some_and(|(current, _)| current >= step)
     }

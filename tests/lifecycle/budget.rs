@@ -119,6 +119,37 @@ fn the_watchdog_says_what_is_stuck_and_ends_the_process() {
 }
 
 #[test]
+fn lifecycle_exit_is_bounded_even_without_install() {
+    extern "C" fn teardown() {
+        match &*case() {
+            "from a handler" => Lifecycle::exit(3),
+            _ => hang(),
+        }
+    }
+    split(
+        || {
+            os::at_exit(teardown);
+            saying_hook(Phase::Flush, "flush");
+            if case() == "after stop" {
+                Lifecycle::stop().wait();
+            }
+            if case() != "from a handler" {
+                Lifecycle::exit(3);
+            }
+        },
+        |program| {
+            let program = program.env("POOL_FACTORY_BUDGET", "400ms");
+            // Where the 0 of `main` is known, it came first.
+            let returned = if cfg!(target_env = "gnu") { 1 } else { 3 };
+            let cases = [("first", 3), ("after stop", 3), ("from a handler", returned)];
+            for (child, code) in cases.map(|(case, code)| (program.case(case).start(), code)) {
+                child.finish().expect(Code(code), &["flush"]).expect_stderr(&["budget of 400ms"]);
+            }
+        },
+    );
+}
+
+#[test]
 fn the_watchdog_leaves_alone_a_process_that_goes_on_after_its_shutdown() {
     split(
         || {
@@ -146,6 +177,25 @@ fn a_logger_that_hangs_or_panics_stops_neither_the_drain_nor_the_hooks() {
                 child.expect(Code(0), &["drained", "flush"]).expect_stderr(&[complaint]);
             }
         },
+    );
+}
+
+#[test]
+fn a_slow_logger_takes_the_time_of_neither_the_hooks_nor_the_drain() {
+    split(
+        || {
+            logger::slow(ms(50));
+            let _lifecycle = patient().budget(ms(4_000)).install().unwrap();
+            // The lines about these take longer than the budget.
+            for _ in 0..100 {
+                Lifecycle::hook(Phase::StopIntake, "quick", || ()).unwrap();
+            }
+            Lifecycle::hook(Phase::Flush, "hurries", || log::set_max_level(log::LevelFilter::Off))
+                .unwrap();
+            leave_work();
+            say(Lifecycle::stop().wait().is_clean());
+        },
+        |program| _ = program.run().expect(Code(0), &["drained", "true"]),
     );
 }
 
