@@ -66,19 +66,23 @@ fn returning_from_main_drains_queued_work_under_a_tracing_subscriber() {
     split(
         || {
             tracing_subscriber::fmt().with_writer(std::io::stderr).init();
-            // This gives the main thread the thread-locals that are gone in an exit handler.
+            // This gives the thread the thread-locals that are gone in an exit handler.
             log::info!("from main");
             PoolFactory::configure("work", PoolConfig::new().threads(1)).unwrap();
             leave_work();
             for _ in 0..100 {
                 PoolFactory::get("work").execute(|| log::info!("from a task")).unwrap();
             }
+            end(&case(), 0);
         },
         |program| {
-            let child = program.run();
-            child.expect(Code(0), &["drained"]);
-            assert_eq!(child.stderr.matches("from a task").count(), 100);
-            assert!(!child.stderr.contains("panicked at"), "{child:#?}");
+            // Only with the second does the exit handler run on the thread that has logged.
+            for how in ["return", "process::exit"] {
+                let child = program.case(how).run();
+                child.expect(Code(0), &["drained"]);
+                assert_eq!(child.stderr.matches("from a task").count(), 100);
+                assert!(!child.stderr.contains("panicked at"), "{child:#?}");
+            }
         },
     );
 }

@@ -75,8 +75,8 @@ fn a_forked_childs_lifecycle_leaves_no_signal_of_its_parents_unheard() {
                     let _own = own.install().unwrap();
                     saying_hook(Phase::Flush, "hook");
                     signal_hook::low_level::raise(signal).unwrap();
-                    assert!(Lifecycle::is_stopping(), "signal {signal} was ignored");
-                    return;
+                    // The signal's status comes first, unless it was ignored.
+                    process::exit(9);
                 };
                 let status = os::wait(child);
                 say(status.signal().map_or_else(|| status.to_string(), |died| died.to_string()));

@@ -268,12 +268,15 @@ fn other_listeners_hear_the_signal_whichever_came_first() {
 fn as_pid_1_sigterm_drains_and_exits_with_143() {
     split(
         || {
+            let go_on_in_a_child = || match os::fork() {
+                Some(child) => process::exit(os::wait(child).code().unwrap_or(-1)),
+                None => os::die_with_parent(),
+            };
+            // This leaves the harness's thread behind.
+            go_on_in_a_child();
             // Containers and some distributions allow no namespace. The imitation needs no rights.
             if case() == "namespace" && os::make_next_child_pid_1() {
-                if let Some(child) = os::fork() {
-                    process::exit(os::wait(child).code().expect("PID 1 crashed"));
-                }
-                os::die_with_parent();
+                go_on_in_a_child();
                 assert_eq!(process::id(), 1);
             } else {
                 os::discard_raised_signals();

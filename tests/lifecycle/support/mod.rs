@@ -22,7 +22,7 @@ pub fn ms(millis: u64) -> Duration {
 
 /// Calls `parent` with a program that runs this same test again, where it calls `child` instead.
 ///
-/// `child` runs on the main thread, and the process returns from `main` after it.
+/// `child` runs on a thread of the test harness, and the process returns from `main` after it.
 pub fn split(child: impl FnOnce(), parent: impl FnOnce(Program)) {
     if env::var_os(CASE).is_some() {
         // The test harness has left a line open.
