@@ -1,5 +1,6 @@
 //! How long a shutdown takes.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::sync::{Arc, Barrier, RwLock};
 use std::thread;
@@ -36,6 +37,7 @@ pub fn run(races: &mut Races) {
         "ms",
         alone(|| overrun(1, 1_000_000)),
     );
+    races.run("drain: past grace and cancel wait, 64 pools that spin", "ms", alone(spinning));
     races.run("scale: make, use and drain 100 pools", "ms", alone(|| many_pools(100)));
     races.run("scale: make, use and drain 1,000 pools", "ms", alone(|| many_pools(1_000)));
 }
@@ -158,6 +160,29 @@ fn overrun(pools: usize, queued: usize) -> f64 {
     drop(closed);
     thread::sleep(Duration::from_millis(200));
     took - GRACE.as_secs_f64() * 1e3
+}
+
+/// The caller has to compete for a core with 64 tasks that ignore the deadline.
+fn spinning() -> f64 {
+    const GRACE: Duration = Duration::from_millis(300);
+    let (registry, stop) = (Registry::new(), Arc::new(AtomicBool::new(false)));
+    let all_started = Arc::new(Barrier::new(65));
+    for index in 0..64 {
+        let (stop, all_started) = (Arc::clone(&stop), Arc::clone(&all_started));
+        let spin = move || {
+            all_started.wait();
+            task::wait_draining(Duration::MAX);
+            while !stop.load(Ordering::Relaxed) {}
+        };
+        registry.get(&format!("bench-{index}")).execute(spin).unwrap();
+    }
+    all_started.wait();
+    log::set_max_level(log::LevelFilter::Warn);
+    let options = ShutdownOptions::new().grace(GRACE).cancel_wait(GRACE);
+    let took = millis(|| assert_eq!(registry.shutdown_all_with(options).abandoned(), 64));
+    stop.store(true, Ordering::Relaxed);
+    thread::sleep(Duration::from_millis(200));
+    took - 2.0 * GRACE.as_secs_f64() * 1e3
 }
 
 fn many_pools(count: usize) -> f64 {

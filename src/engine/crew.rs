@@ -183,10 +183,11 @@ impl Crew {
     }
 
     /// Takes a member off the books. It must join the thread that this returns.
-    pub(super) fn retire(&mut self, index: usize) -> Option<JoinHandle<()>> {
+    pub(super) fn retire(&mut self, index: usize, pool_is_over: bool) -> Option<JoinHandle<()>> {
         self.set_role(index, Role::Working);
         self.in_role[Role::Working as usize] -= 1;
-        let own = self.members.remove(index).thread?;
+        // Once the pool is over nobody would join it, and its stack would stay.
+        let own = self.members.remove(index).thread.filter(|_| !pool_is_over)?;
         self.retired.replace(own)
     }
 

@@ -61,7 +61,8 @@ pub(super) fn work(engine: Arc<Engine>, index: usize, parker: Arc<Parker>) -> im
             };
             let mut locked = worker.live();
             worker.runner.leave(&mut locked);
-            let predecessor = locked.intake.crew.retire(index);
+            let is_over = locked.state().is_over();
+            let predecessor = locked.intake.crew.retire(index, is_over);
             if locked.state().needs_workers() {
                 locked.staff();
             }

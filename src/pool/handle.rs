@@ -22,12 +22,12 @@ const SPIN: Duration = Duration::from_micros(50);
 /// ```
 /// use pool_factory::PoolFactory;
 ///
+/// # futures_lite::future::block_on(async {
 /// let pool = PoolFactory::get("io");
 /// assert_eq!(pool.submit(|| 1)?.join()?, 1);
-/// # futures_lite::future::block_on(async {
 /// assert_eq!(pool.submit(|| 2)?.await?, 2);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
-/// # })
+/// # }).unwrap();
 /// ```
 #[must_use = "use `execute` for a task whose value is not needed"]
 pub struct TaskHandle<T> {

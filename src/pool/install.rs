@@ -11,7 +11,9 @@ impl Pool {
     /// Runs `task` on a [compute](crate::PoolConfig::compute) pool and waits for it, so it may
     /// borrow. Rayon's parallel iterators inside it use this pool's threads.
     ///
-    /// It takes its turn, and is counted and refused, like any other task.
+    /// It takes its turn, and is counted and refused, like any other task. A call from a thread of
+    /// another rayon pool goes past the queue. While the pool's threads are all waiting for the pool
+    /// itself, in `wait_idle` or a shutdown, the task runs on its caller.
     ///
     /// ```
     /// use rayon::prelude::*;

@@ -70,10 +70,13 @@ impl<'a> Driver<'a> {
         self.unsettled.iter().for_each(|pool| pool.draining.set());
         let mut quiet = self.wait_until_quiet(|schedule| schedule.deadline);
 
-        // Code on a pool's thread that is no task, or is excused, may have slipped one in since.
-        let pools = self.seal();
+        let pools = self.close_membership();
         self.others = &[];
-        quiet = quiet && self.wait_until_quiet(|schedule| schedule.deadline);
+        if quiet {
+            pools.iter().for_each(|pool| pool.state.seal());
+            // Code on a pool's thread that is no task, or is excused, may have slipped one in since.
+            quiet = self.wait_until_quiet(|schedule| schedule.deadline);
+        }
 
         if !quiet {
             // Flags first, for all: the locks come free quickly once no task starts anywhere.
@@ -93,10 +96,10 @@ impl<'a> Driver<'a> {
         self.drain.members.lock().pools.clone()
     }
 
-    fn seal(&self) -> Vec<Arc<Engine>> {
+    /// No pool is born after this.
+    fn close_membership(&self) -> Vec<Arc<Engine>> {
         let mut members = self.drain.members.lock();
         members.sealed = true;
-        members.pools.iter().for_each(|pool| pool.state.seal());
         members.pools.clone()
     }
 

@@ -156,5 +156,6 @@ impl Publisher {
                 }
             }
         });
+        self.by_name.shrink_to(4 * self.by_name.len());
     }
 }
