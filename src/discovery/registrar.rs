@@ -18,6 +18,7 @@ use zookeeper_client::Client;
 use super::layout::{Instance, Node};
 use super::nodes::{self, Writers};
 use super::{Error, RETRY};
+use crate::Lifecycle;
 use crate::contain::log;
 use crate::sync::Mutex;
 
@@ -164,7 +165,8 @@ impl Registrar {
 
             let due = self.select(|instance, goal| match goal {
                 Goal::Claim => true,
-                Goal::Hold => !alarms.contains_key(instance),
+                // The hook that ends a hold may be behind a slow one.
+                Goal::Hold => !alarms.contains_key(instance) && !Lifecycle::is_stopping(),
                 Goal::Leave => false,
             });
             let attending = due.into_iter().map(async |(instance, node, goal)| {

@@ -135,6 +135,7 @@ impl Keeper {
             Err(error @ zk::Error::AuthFailed) if self.opened.is_some() => {
                 let _ = self.opened.take()?.send(Err(error));
             }
+            Err(zk::Error::AuthFailed) => self.log(Level::Warn, "the credentials were refused"),
             Err(error) => self.log(Level::Debug, &format!("could not connect: {error}")),
         }
         None

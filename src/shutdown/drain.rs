@@ -98,18 +98,17 @@ impl Drain {
         self.done.is_set()
     }
 
-    /// Brings the deadline forward to now.
+    /// Brings the deadline forward to now, for somebody who will not wait longer than is usual.
     pub(crate) fn cancel_now(&self) {
-        let now = Instant::now();
-        self.hurry(Schedule {
-            deadline: Some(now),
-            end: now.checked_add(self.options.cancel_wait),
-        });
+        let (now, usual) = (Instant::now(), ShutdownOptions::new().cancel_wait);
+        let end = now + self.options.cancel_wait.min(usual);
+        self.hurry(Schedule { deadline: Some(now), end: Some(end) });
     }
 
-    /// Shortens the grace period, and then the cancel wait, so that the drain is over by `limit`.
+    /// Has the drain be over by `limit`. The cancel wait gets at most half of the time that is left.
     pub(crate) fn end_by(&self, limit: Instant) {
-        let deadline = limit.checked_sub(self.options.cancel_wait).unwrap_or_else(Instant::now);
+        let left = limit.saturating_duration_since(Instant::now());
+        let deadline = limit - self.options.cancel_wait.min(left / 2);
         self.hurry(Schedule { deadline: Some(deadline), end: Some(limit) });
     }
 

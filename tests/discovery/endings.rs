@@ -144,11 +144,19 @@ fn when_zookeeper_never_answers_the_pools_still_drain_and_the_outcome_says_what_
 
 #[test]
 fn a_node_whose_session_expires_during_the_shutdown_does_not_come_back() {
-    if let Some([servers]) = as_child() {
+    if let Some([servers, moment]) = as_child() {
         let _lifecycle =
             Lifecycle::builder().budget(PATIENCE * 4).linger(PATIENCE).install().unwrap();
         let builder = patient(&servers).session_timeout(BRIEF).leave_timeout(Duration::ZERO);
         let discovery = builder.connect().unwrap();
+        let early = moment == "before-its-hook";
+        let slow_hook = move || {
+            if early {
+                println!("lingering");
+                std::thread::sleep(PATIENCE);
+            }
+        };
+        Lifecycle::hook(Phase::Deregister, "slow", slow_hook).unwrap();
         discovery.register("pay", "a:1").unwrap();
         let witness = discovery.watch("witness").unwrap();
         Lifecycle::hook(Phase::Deregister, "tell", || println!("lingering")).unwrap();
@@ -158,22 +166,24 @@ fn a_node_whose_session_expires_during_the_shutdown_does_not_come_back() {
         }
         return;
     }
-    let site = Site::new();
-    let (link, servers) = site.link();
-    let server = child(&[&servers]);
-    link.cut();
-    server.signal("TERM");
-    server.expect("lingering");
-    eventually("the session expired", || site.stat("pay/a:1").is_none());
-    let directory = site.stat("pay");
+    for moment in ["before-its-hook", "after-its-hook"] {
+        let site = Site::new();
+        let (link, servers) = site.link();
+        let server = child(&[&servers, moment]);
+        link.cut();
+        server.signal("TERM");
+        server.expect("lingering");
+        eventually("the session expired", || site.stat("pay/a:1").is_none());
+        let directory = site.stat("pay");
 
-    link.mend();
-    site.put("witness/w:1", "");
-    assert_eq!(server.expect("saw [w:1]:"), "Err(ShuttingDown)");
-    site.delete("witness/w:1");
-    server.expect("saw []");
+        link.mend();
+        site.put("witness/w:1", "");
+        assert_eq!(server.expect("saw [w:1]:"), "Err(ShuttingDown)");
+        site.delete("witness/w:1");
+        server.expect("saw []");
 
-    assert_eq!(site.stat("pay"), directory);
+        assert_eq!(site.stat("pay"), directory);
+    }
 }
 
 #[test]

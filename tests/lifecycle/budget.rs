@@ -276,3 +276,24 @@ fn a_bad_variable_is_an_error_from_install_and_a_warning_without_it() {
         },
     );
 }
+
+#[test]
+fn an_earlier_drain_with_a_long_cancel_wait_keeps_its_grace() {
+    split(
+        || {
+            let _lifecycle = Lifecycle::install().unwrap();
+            let registry = &*Box::leak(Box::new(pool_factory::Registry::new()));
+            let (draining, is_draining) = std::sync::mpsc::channel();
+            let work = move || {
+                draining.send(task::wait_draining(AGES)).unwrap();
+                Lifecycle::started(Phase::StopIntake).wait();
+                say(task::sleep(ms(300)).map_or("cancelled", |()| "drained"));
+            };
+            registry.get("work").execute(work).unwrap();
+            let options = ShutdownOptions::new().cancel_wait(Duration::MAX);
+            thread::spawn(move || registry.shutdown_all_with(options));
+            assert!(is_draining.recv().unwrap());
+        },
+        |program| _ = program.run().expect(Code(0), &["drained"]),
+    );
+}

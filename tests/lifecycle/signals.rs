@@ -293,3 +293,25 @@ fn as_pid_1_sigterm_drains_and_exits_with_143() {
         },
     );
 }
+
+#[test]
+fn a_second_signal_cuts_a_long_cancel_wait_short_too() {
+    split(
+        || {
+            let options = pool_factory::ShutdownOptions::new().grace(AGES).cancel_wait(AGES);
+            let _lifecycle = patient().shutdown(options).install().unwrap();
+            saying_hook(Phase::Deregister, "stopping");
+            let report = || say(Lifecycle::report().unwrap().abandoned());
+            Lifecycle::hook(Phase::Flush, "report", report).unwrap();
+            leave_stuck_task();
+            ready();
+        },
+        |program| {
+            let mut child = program.signalled(SIGINT);
+            child.hear("stopping");
+            let_a_second_pass();
+            child.signal(SIGINT);
+            child.finish().expect(Signal(SIGINT), &["stopping", "1"]);
+        },
+    );
+}
