@@ -18,20 +18,28 @@ const SLOW: u64 = 50;
 const WHEN_SLOW: usize = 8;
 const WHEN_STUCK: usize = 256;
 
-/// Runs `work` on a new thread, or on this one if the system refuses. The latch is set after it.
-pub(crate) fn run(work: impl FnOnce() + Send + 'static) -> Arc<Latch> {
-    let done = Arc::new(Latch::new());
-    let work = Arc::new(Mutex::new(Some((work, Arc::clone(&done)))));
+/// Runs `work` on a new thread called `name`, or on this one if the system refuses.
+pub(crate) fn spawn_or_run(name: &str, work: impl FnOnce() + Send + 'static) {
+    let work = Arc::new(Mutex::new(Some(work)));
     let attempt = move || {
         let taken = work.lock().take();
-        if let Some((work, done)) = taken {
+        if let Some(work) = taken {
             work();
-            done.set();
         }
     };
-    if thread::Builder::new().name("pool-cleanup".into()).spawn(attempt.clone()).is_err() {
+    if thread::Builder::new().name(name.into()).spawn(attempt.clone()).is_err() {
         attempt();
     }
+}
+
+/// Runs `work` on a spare thread. The latch is set after it.
+pub(crate) fn run(work: impl FnOnce() + Send + 'static) -> Arc<Latch> {
+    let done = Arc::new(Latch::new());
+    let finished = Arc::clone(&done);
+    spawn_or_run("pool-cleanup", move || {
+        work();
+        finished.set();
+    });
     done
 }
 

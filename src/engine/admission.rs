@@ -47,8 +47,7 @@ impl Engine {
         self.admits(self.state.load())
     }
 
-    /// Called under the intake lock, which makes the answer hold
-    /// until the task is counted.
+    /// The same in `state`. Under the intake lock, a yes holds until the task is counted.
     #[inline]
     pub(super) fn admits(&self, state: State) -> bool {
         state.is_open() || self.admits_follow_up(state)

@@ -64,6 +64,7 @@ impl<'a> Runner<'a> {
             if remains.had_notes() {
                 context::next_task(self.slot);
             }
+            // Unlike `take`, this writes nothing for the many tasks that were not timed.
             if let Some(timing) = self.timing.take_if(|_| true) {
                 outlet.note_timing(timing);
             }

@@ -14,7 +14,7 @@ use super::status::Status;
 use super::{Cause, HookEnd, sequence, threads, watchdog};
 use crate::Error;
 use crate::contain::{panic_message, warn_or_stderr};
-use crate::pool::Excuse;
+use crate::engine::Excuse;
 use crate::registry::process as pools;
 use crate::sys::exit;
 

@@ -8,7 +8,7 @@ use super::hooks::Turn;
 use super::phase::Step;
 use super::state::{State, shared};
 use super::{HookEnd, Outcome, Phase};
-use crate::pool::Excuse;
+use crate::engine::Excuse;
 use crate::sync;
 use crate::sys::fork::Epoch;
 

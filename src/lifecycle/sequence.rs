@@ -163,7 +163,7 @@ impl Sequence {
     fn drain(&mut self) -> ShutdownReport {
         let window = self.enter(Step::Drain);
         let options = self.plan.drain_options(window.length());
-        let ending = pools::drain(options, Some(window.deadline));
+        let ending = pools::drain(options, window.deadline);
         self.scribe.follow_reports();
         let report = ending.report.clone();
         shared().with(|state| {

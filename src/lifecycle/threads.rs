@@ -4,24 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
-use crate::sync::{self, Latch, Mutex};
+pub(super) use crate::spare::spawn_or_run;
+use crate::sync::{self, Latch};
 
 pub(super) fn spawn(name: &str, job: impl FnOnce() + Send + 'static) -> io::Result<()> {
     thread::Builder::new().name(name.into()).spawn(job).map(drop)
-}
-
-/// Runs `job` on a new thread, or on this one if the OS refuses.
-pub(super) fn spawn_or_run(name: &str, job: impl FnOnce() + Send + 'static) {
-    let slot = Arc::new(Mutex::new(Some(job)));
-    let run = move || {
-        let job = slot.lock().take();
-        if let Some(job) = job {
-            job();
-        }
-    };
-    if spawn(name, run.clone()).is_err() {
-        run();
-    }
 }
 
 /// Gives a job that may block at most `time`, and says whether it finished.

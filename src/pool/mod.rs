@@ -23,7 +23,6 @@ pub use map::{Map, MapError};
 pub use repeat::RepeatHandle;
 
 use crate::engine::Engine;
-pub(crate) use crate::engine::Excuse;
 use crate::ledger::PoolStats;
 use crate::sync::after;
 

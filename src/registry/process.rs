@@ -53,7 +53,7 @@ pub(crate) struct Ending {
 
 /// Drains all live registries as one. One that is draining already keeps its own deadline, as far as
 /// that lets it end by `limit`.
-pub(crate) fn drain(options: ShutdownOptions, limit: Option<Instant>) -> Ending {
+pub(crate) fn drain(options: ShutdownOptions, limit: Instant) -> Ending {
     // Even unused, the global registry must refuse work from now on.
     drop(GLOBAL.shared.lock());
 
@@ -71,7 +71,7 @@ pub(crate) fn drain(options: ShutdownOptions, limit: Option<Instant>) -> Ending 
     drop(process);
 
     for drain in earlier.iter().chain([&ending]) {
-        limit.inspect(|&limit| drain.end_by(limit));
+        drain.end_by(limit);
         if cancelled {
             drain.cancel_now();
         }
