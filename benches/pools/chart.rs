@@ -2,23 +2,30 @@
 
 use std::fmt::Write;
 
+use crate::options::width;
 use crate::race::Races;
+use crate::{draining, mixed, throughput};
 
-const PANELS: [&str; 3] =
-    ["execute, 1 into 2 threads", "execute, 4 into 16 threads", "drain 8 pools of 125,000 queued"];
-
-pub fn draw(races: &Races) -> String {
+pub fn draw(races: &Races) -> Result<String, String> {
+    let panels = [
+        mixed::name(mixed::EMPTY, 1, width()),
+        mixed::name(mixed::WORKING, 1, width()),
+        throughput::execute_name(1, width()),
+        throughput::execute_name(2 * width(), 8 * width()),
+        draining::BACKLOG.to_owned(),
+    ];
     let (mut body, mut y) = (String::new(), 0);
-    for row in races.rows.iter().filter(|row| PANELS.contains(&row.name.as_str())) {
+    for name in panels {
+        let row = races.row(&name).ok_or_else(|| format!("the chart needs the row {name:?}"))?;
         y += 30;
         let title = format!("{} ({}, shorter is better)", row.name, row.unit);
         writeln!(body, r#"<text x="12" y="{y}" font-weight="bold">{title}</text>"#).unwrap();
-        let mut bars = row.medians.clone();
+        let mut bars = row.costs.clone();
         bars.sort_by(|a, b| a.1.total_cmp(&b.1));
         let longest = bars[bars.len() - 1].1;
         for (name, cost) in bars {
             y += 20;
-            let fill = if name == row.medians[0].0 { "#0969da" } else { "#afb8c1" };
+            let fill = if name == row.costs[0].0 { "#0969da" } else { "#afb8c1" };
             let (width, top) = (480.0 * cost / longest, y - 12);
             let end = 176.0 + width;
             writeln!(
@@ -29,9 +36,9 @@ pub fn draw(races: &Races) -> String {
         }
     }
     let height = y + 16;
-    format!(
+    Ok(format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"700\" height=\"{height}\" \
          font-family=\"sans-serif\" font-size=\"13\" fill=\"#1f2328\">\n\
          <rect width=\"700\" height=\"{height}\" fill=\"white\"/>\n{body}</svg>\n"
-    )
+    ))
 }

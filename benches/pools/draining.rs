@@ -1,36 +1,37 @@
-//! How long a shutdown takes.
+//! How long a shutdown takes, and what grows with the number of tasks, threads and pools.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc;
-use std::sync::{Arc, Barrier, RwLock};
+use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use pool_factory::{Pool, PoolConfig, Registry, ShutdownOptions, task};
 
-use crate::peers::{Ours, Peer};
-use crate::race::{Races, contender, millis};
-use crate::tally;
+use crate::options::width;
+use crate::peers::{Gate, Ours, Peer, hold};
+use crate::race::{Contender, Races, contender, millis};
+use crate::tasks::Tally;
+use crate::throughput::tiny;
 use crate::{everyone, jdk};
 
 const POOLS: usize = 8;
 const QUEUED: usize = 125_000;
 
-pub fn run(races: &mut Races) {
+pub const BACKLOG: &str = "drain 8 pools of 125,000 queued";
+
+pub fn drain(races: &mut Races) {
     let mut field = everyone!(backlog_of_peer() on Rayon, Threadpool);
     field.insert(0, contender(Ours::NAME, backlog));
-    races.run(
-        "drain 8 pools of 125,000 queued",
-        "ms",
-        jdk::and(field, format!("drain {POOLS} 2 {QUEUED}")),
-    );
+    races.run(BACKLOG, "ms", jdk::and(field, format!("drain {POOLS} {} {QUEUED}", width())));
 
     let field =
         vec![contender(Ours::NAME, || idle(64, 4)), contender("parked std threads", parked)];
     races.run("drain 64 idle pools of 4 threads", "ms", field);
 
-    let alone = |run: fn() -> f64| vec![contender(Ours::NAME, run)];
     races.run("drain: last task's end to return", "ms", alone(last_task));
+}
+
+pub fn deadline(races: &mut Races) {
     races.run("drain: past grace and cancel wait, 64 stuck pools", "ms", alone(|| overrun(64, 0)));
     races.run(
         "drain: past grace and cancel wait, 1,000,000 to drop",
@@ -38,23 +39,21 @@ pub fn run(races: &mut Races) {
         alone(|| overrun(1, 1_000_000)),
     );
     races.run("drain: past grace and cancel wait, 64 pools that spin", "ms", alone(spinning));
+}
+
+pub fn scale(races: &mut Races) {
+    let few = width();
+    for (tasks, threads) in [(1_000_000, few), (10_000_000, few), (1_000_000, 51), (1_000_000, 512)]
+    {
+        let name = format!("scale: {tasks} tasks on {threads} threads");
+        races.run(&name, "ns a task", everyone!(tiny(tasks, 1, threads) on Ours));
+    }
     races.run("scale: make, use and drain 100 pools", "ms", alone(|| many_pools(100)));
     races.run("scale: make, use and drain 1,000 pools", "ms", alone(|| many_pools(1_000)));
 }
 
-/// Holds threads until the writer lets go.
-type Gate = Arc<RwLock<()>>;
-
-/// Puts `threads` tasks to wait at `gate`, each on its own thread.
-fn hold(gate: &Gate, threads: usize, execute: impl Fn(Box<dyn FnOnce() + Send>)) {
-    for _ in 0..threads {
-        let (gate, (started, has_started)) = (Arc::clone(gate), mpsc::channel());
-        execute(Box::new(move || {
-            started.send(()).unwrap();
-            drop(gate.read());
-        }));
-        has_started.recv().unwrap();
-    }
+fn alone(run: fn() -> f64) -> Vec<Contender<'static>> {
+    vec![contender(Ours::NAME, run)]
 }
 
 fn held_pools(registry: &Registry, count: usize, threads: usize, gate: &Gate) -> Vec<Pool> {
@@ -62,7 +61,7 @@ fn held_pools(registry: &Registry, count: usize, threads: usize, gate: &Gate) ->
         let name = format!("bench-{index}");
         registry.configure(&name, PoolConfig::new().threads(threads)).unwrap();
         let pool = registry.get(&name);
-        hold(gate, threads, |task| pool.execute(task).unwrap());
+        hold(gate, threads, &|task| pool.execute(task).unwrap());
         pool
     };
     (0..count).map(held_pool).collect()
@@ -70,10 +69,10 @@ fn held_pools(registry: &Registry, count: usize, threads: usize, gate: &Gate) ->
 
 /// From letting the threads go until all tasks have run and the threads have exited.
 fn backlog() -> f64 {
-    let (registry, gate, tally) = (Registry::new(), Gate::default(), tally::fresh());
+    let (registry, gate, tally) = (Registry::new(), Gate::default(), Tally::fresh());
     let closed = gate.write();
-    for pool in held_pools(&registry, POOLS, 2, &gate) {
-        (0..QUEUED).for_each(|_| pool.execute(|| tally.tick()).unwrap());
+    for pool in held_pools(&registry, POOLS, width(), &gate) {
+        (0..QUEUED).for_each(|_| pool.execute(tally.tiny()).unwrap());
     }
     let took = millis(|| {
         drop(closed);
@@ -84,12 +83,12 @@ fn backlog() -> f64 {
 }
 
 fn backlog_of_peer<P: Peer>() -> f64 {
-    let (gate, tally) = (Gate::default(), tally::fresh());
+    let (gate, tally) = (Gate::default(), Tally::fresh());
     let closed = gate.write();
-    let pools: Vec<_> = (0..POOLS).map(|_| P::build(2)).collect();
+    let pools: Vec<_> = (0..POOLS).map(|_| P::build(width())).collect();
     for pool in &pools {
-        hold(&gate, 2, |task| pool.execute(task));
-        (0..QUEUED).for_each(|_| pool.execute(|| tally.tick()));
+        hold(&gate, width(), &|task| pool.execute(task));
+        (0..QUEUED).for_each(|_| pool.execute(tally.tiny()));
     }
     let took = millis(|| {
         drop(closed);
@@ -187,10 +186,10 @@ fn spinning() -> f64 {
 
 fn many_pools(count: usize) -> f64 {
     millis(|| {
-        let (registry, tally) = (Registry::new(), tally::fresh());
+        let (registry, tally) = (Registry::new(), Tally::fresh());
         for index in 0..count {
             let pool = registry.get(&format!("bench-{index}"));
-            (0..100).for_each(|_| pool.execute(|| tally.tick()).unwrap());
+            (0..100).for_each(|_| pool.execute(tally.tiny()).unwrap());
         }
         registry.shutdown_all();
         assert_eq!(tally.sum(), count * 100);

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex};
 
+use crate::options::options;
 use crate::race::{Contender, contender};
 
 /// It exits when this process does, at the end of its input.
@@ -16,12 +17,15 @@ static JAVA: LazyLock<Option<Mutex<Child>>> = LazyLock::new(|| {
 
 /// Adds the JDK to `field`, running one of the commands of `Jdk.java`.
 pub fn and(mut field: Vec<Contender>, command: String) -> Vec<Contender> {
-    if let Some(java) = &*JAVA {
+    // The niced producer could not reach a pool in another process.
+    if !options().niced {
         let mut warm_ups = 5;
         field.push(contender("JDK", move || {
+            // It starts only now, so that its compiler disturbs no other contender.
+            let Some(java) = &*JAVA else { return Vec::new() };
             let java = &mut *java.lock().unwrap();
             let runs = 0..=std::mem::take(&mut warm_ups);
-            runs.fold(0.0, |_, _| ask(java, &command))
+            vec![runs.fold(0.0, |_, _| ask(java, &command))]
         }));
     }
     field

@@ -1,12 +1,15 @@
 //! Each pool behind one trait, and each used in the fastest way that it offers.
 
-use std::sync::{Arc, Barrier};
+use std::sync::{Arc, RwLock, mpsc};
 use std::thread::{self, JoinHandle};
 
 use executors::Executor;
 use executors::parker::DynParker;
 use pool_factory::{Pool, PoolConfig, Registry};
 use tokio::sync::oneshot;
+
+use crate::conditions::{Load, under};
+use crate::tasks::let_workers_sleep;
 
 pub trait Peer: Send + Sync + Sized + 'static {
     const NAME: &str;
@@ -28,27 +31,47 @@ pub trait Peer: Send + Sync + Sized + 'static {
         self.submit(task).join()
     }
 
-    /// A pool with all its threads running, since some start them only on demand.
     fn start(threads: usize) -> Self {
-        let pool = Self::build(threads);
-        let all = Arc::new(Barrier::new(threads + 1));
-        pool.hold_threads(threads, &all);
-        all.wait();
-        pool
+        Self::build(threads).warm(threads)
     }
 
-    /// Makes `threads` tasks wait at `barrier`, each on its own thread.
-    fn hold_threads(&self, threads: usize, barrier: &Arc<Barrier>) {
-        for _ in 0..threads {
-            // One at a time: a work-stealing pool could take two in one batch.
-            let (barrier, (started, has_started)) = (Arc::clone(barrier), oneshot::channel());
-            self.execute(move || {
-                _ = started.send(());
-                barrier.wait();
-            });
-            has_started.blocking_recv().unwrap();
-        }
+    /// Gets all of the pool's threads running, since some pools start them only on demand.
+    fn warm(self, threads: usize) -> Self {
+        let gate = Gate::default();
+        let _closed = gate.write();
+        hold(&gate, threads, &|task| self.execute(task));
+        self
     }
+}
+
+pub type Boxed = Box<dyn FnOnce() + Send>;
+
+/// Holds threads until the writer lets go.
+pub type Gate = Arc<RwLock<()>>;
+
+/// Puts `threads` tasks to wait at `gate`, each on its own thread.
+pub fn hold(gate: &Gate, threads: usize, execute: &dyn Fn(Boxed)) {
+    for _ in 0..threads {
+        // One at a time: a work-stealing pool could take two in one batch.
+        let (gate, (started, has_started)) = (Arc::clone(gate), mpsc::channel());
+        execute(Box::new(move || {
+            started.send(()).unwrap();
+            drop(gate.read());
+        }));
+        has_started.recv().unwrap();
+    }
+}
+
+/// Measures `pool` under the conditions of the command line, and then stops it.
+pub fn on<P: Peer, T>(pool: P, measure: impl FnOnce(&P) -> T) -> T {
+    on_loaded(pool, Load::None, measure)
+}
+
+pub fn on_loaded<P: Peer, T>(pool: P, load: Load, measure: impl FnOnce(&P) -> T) -> T {
+    let_workers_sleep();
+    let costs = under(load, &|task| pool.execute(task), || measure(&pool));
+    pool.stop();
+    costs
 }
 
 pub trait Handle: Sized {
@@ -108,6 +131,8 @@ impl Peer for Ours {
         Self::with(PoolConfig::new().threads(threads))
     }
 
+    // The pool records where each task came from, so it must see the rows' own call sites.
+    #[track_caller]
     fn execute(&self, task: impl FnOnce() + Send + 'static) {
         self.pool.execute(task).unwrap();
     }
@@ -123,7 +148,7 @@ impl Peer for Ours {
 
 pub struct Rayon {
     pub pool: rayon::ThreadPool,
-    pub threads: Vec<JoinHandle<()>>,
+    threads: Vec<JoinHandle<()>>,
 }
 
 impl Peer for Rayon {
@@ -230,8 +255,6 @@ impl Peer for Tokio {
 
     fn stop(self) {}
 }
-
-type Boxed = Box<dyn FnOnce() + Send>;
 
 /// The pool that people write by hand.
 pub struct Crossbeam {

@@ -1,153 +1,142 @@
-//! Getting tasks through a pool, by every way in and in every shape.
+//! Getting tasks from one call site through a pool, by every way in and in every shape.
 
-use std::collections::HashMap;
+use std::any::Any;
+use std::collections::{BTreeMap, HashMap};
 use std::hint::black_box;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use cpu_time::ProcessTime;
 use futures_lite::future::block_on;
 use pool_factory::{PoolConfig, PoolFactory};
 
-use crate::peers::{Crossbeam, Handle, Ours, Peer};
-use crate::race::{Races, contender, millis, ns_each};
-use crate::tally::{self, Tally, compute, steps_for};
+use crate::conditions::{Load, under};
+use crate::options::{full_or_quick, task_count, width};
+use crate::peers::{Crossbeam, Handle, Ours, Peer, on};
+use crate::race::{Races, contender, ns_each};
+use crate::tasks::{Tally, Work, produce};
 use crate::{everyone, jdk};
 
-const TASKS: usize = 500_000;
 const NS: &str = "ns a task";
 
-pub fn run(races: &mut Races) {
-    let cells = [(1, 2), (1, 16), (4, 2), (4, 16)].map(|(producers, threads)| {
-        let field = everyone!(tiny(TASKS, producers, threads));
-        let field = jdk::and(field, format!("execute {TASKS} {producers} {threads}"));
-        races.run(&format!("execute, {producers} into {threads} threads"), NS, field)
-    });
-    if let Some(product) = cells.into_iter().product::<Option<f64>>() {
-        println!(
-            "\nexecute, geometric mean: {:.2}x the best peer of each cell",
-            product.powf(0.25)
-        );
-    }
+pub fn execute_name(producers: usize, threads: usize) -> String {
+    format!("execute, {producers} into {threads} threads")
+}
 
-    for producers in [1, 4] {
-        let mut field = everyone!(by_name(producers));
+fn usual_count() -> usize {
+    task_count(200_000, 80_000)
+}
+
+pub fn execute(races: &mut Races) {
+    let tasks = task_count(500_000, 100_000);
+    for producers in [1, 2 * width()] {
+        for threads in [width(), 8 * width()] {
+            let field = everyone!(tiny(tasks, producers, threads));
+            let field = jdk::and(field, format!("execute {tasks} {producers} {threads}"));
+            races.run(&execute_name(producers, threads), NS, field);
+        }
+    }
+    races.print_mean();
+}
+
+pub fn shapes(races: &mut Races) {
+    let tasks = usual_count();
+    for producers in [1, 2 * width()] {
+        let mut field = everyone!(by_name(tasks, producers));
         field[0] = contender(Ours::NAME, move || {
-            produce(TASKS, producers, |tally| {
-                PoolFactory::get("io").execute(|| tally.tick()).unwrap()
+            under(Load::None, &|task| PoolFactory::get("io").execute(task).unwrap(), || {
+                flood(tasks, producers, |tally| {
+                    PoolFactory::get("io").execute(tally.tiny()).unwrap()
+                })
             })
         });
         races.run(&format!("get by name and execute, {producers} producing"), NS, field);
     }
 
-    races.run(
-        "submit 10,000, then join",
-        NS,
-        jdk::and(everyone!(fan_out(10_000, false)), "submit 10000 2".into()),
-    );
-    races.run("submit 10,000, then await", NS, everyone!(fan_out(10_000, true)));
-    races.run("one at a time, submit to result", NS, everyone!(round_trip()));
-    races.run("tasks submit tasks, as a tree", NS, everyone!(nested(1, 18, 2)));
-    races.run("tasks submit tasks, as 4 chains", NS, everyone!(nested(4, 50_000, 1)));
-    races.run("closures of 200 bytes", NS, everyone!(capturing_200()));
+    races.run("closures of 200 bytes", NS, everyone!(capturing_200(tasks)));
 
-    let mut field = everyone!(tiny(TASKS, 1, 2));
+    let mut field = everyone!(tiny(tasks, 1, width()));
     field[0] = contender(Ours::NAME, || {
-        on(Ours::start(2), |ours| {
-            let tally = tally::fresh();
-            ns_each(TASKS, || {
-                ours.pool.execute_batch((0..TASKS).map(|_| || tally.tick())).unwrap();
-                tally.wait_for(TASKS);
+        on(Ours::start(width()), |ours| {
+            produce(tasks, 1, &|_, share, tally| {
+                ours.pool.execute_batch((0..share).map(|_| tally.tiny())).unwrap();
             })
         })
     });
     races.run("a batch", NS, field);
 
-    // The other peers have no bound.
-    for capacity in [1024, 16] {
-        let bounded = move || Ours::with(PoolConfig::new().threads(2).queue_capacity(capacity));
+    races.run("a shared counter in an Arc", NS, everyone!(shared_counter(tasks)));
+    for (producers, threads) in [(width() + 1, 2 * width() + 1), (16 * width(), 1)] {
+        let field = everyone!(tiny(tasks, producers, threads));
+        races.run(&execute_name(producers, threads), NS, field);
+    }
+}
+
+pub fn handles(races: &mut Races) {
+    let field = jdk::and(everyone!(fan_out(10_000, false)), format!("submit 10000 {}", width()));
+    races.run("submit 10,000, then join", NS, field);
+    races.run("submit 10,000, then await", NS, everyone!(fan_out(10_000, true)));
+    races.run("submit 300, then join", NS, everyone!(fan_out(300, false)));
+    races.run("submit 8, then join", NS, everyone!(fan_out(8, false)));
+    races.run("one at a time, submit to result", NS, everyone!(round_trip()));
+}
+
+/// The other peers have no bound.
+pub fn bounded(races: &mut Races) {
+    for (capacity, tasks) in [(1024, usual_count()), (16, usual_count() / 2)] {
+        let ours = move || Ours::with(PoolConfig::new().threads(width()).queue_capacity(capacity));
+        let peer = move || Crossbeam::with(width(), Some(capacity));
         let field = vec![
-            contender(Ours::NAME, move || tiny_on(bounded(), TASKS, 1)),
-            contender(Crossbeam::NAME, move || {
-                tiny_on(Crossbeam::with(2, Some(capacity)), TASKS, 1)
-            }),
+            contender(Ours::NAME, move || tiny_on(ours().warm(width()), tasks, 1)),
+            contender(Crossbeam::NAME, move || tiny_on(peer().warm(width()), tasks, 1)),
         ];
         races.run(&format!("a queue of {capacity} that blocks"), NS, field);
     }
+}
 
-    for (name, nanos, tasks) in [
-        ("300 ns", 300, 100_000),
-        ("1 us", 1_000, 50_000),
-        ("10 us", 10_000, 10_000),
-        ("100 us", 100_000, 1_000),
-    ] {
-        let steps = steps_for(Duration::from_nanos(nanos));
-        let work = move || _ = black_box(compute(steps));
-        races.run(&format!("computing for {name}"), "ms", everyone!(working(2, tasks, work)));
-    }
-    let nap = || thread::sleep(Duration::from_millis(1));
-    races.run("10,000 that sleep 1 ms, on 64 threads", "ms", everyone!(working(64, 10_000, nap)));
-
-    races.run(
-        "CPU at one task a millisecond",
-        "us a task",
-        everyone!(trickle() on Ours, Threadpool),
-    );
-    races.run("CPU of an idle pool", "us a second", everyone!(idle() on Ours));
-
-    races.run("other shapes: a shared counter in an Arc", NS, everyone!(shared_counter()));
-    races.run("other shapes: 3 into 5 threads", NS, everyone!(tiny(300_000, 3, 5)));
-    races.run("other shapes: 32 into 1 thread", NS, everyone!(tiny(320_000, 32, 1)));
-    races.run("other shapes: submit 8, then join", NS, everyone!(fan_out(8, false)));
-    races.run("other shapes: submit 300, then join", NS, everyone!(fan_out(300, false)));
-
-    for (tasks, threads) in [(1_000_000, 2), (10_000_000, 2), (1_000_000, 51), (1_000_000, 512)] {
-        let name = format!("scale: {tasks} tasks on {threads} threads");
-        races.run(&name, NS, everyone!(tiny(tasks, 1, threads) on Ours));
+pub fn compute(races: &mut Races) {
+    for (name, nanos) in [("300 ns", 300), ("1 us", 1_000), ("10 us", 10_000), ("100 us", 100_000)]
+    {
+        let tasks = task_count(50_000_000, 25_000_000) / nanos as usize;
+        let work = Work::nanos(nanos);
+        races.run(&format!("computing for {name}"), NS, everyone!(working(tasks, work)));
     }
 }
 
-fn on<P: Peer>(pool: P, measure: impl FnOnce(&P) -> f64) -> f64 {
-    let cost = measure(&pool);
-    pool.stop();
-    cost
+pub fn nested(races: &mut Races) {
+    races.run("tasks submit tasks, as a tree", NS, everyone!(branching(1, 18, 2)));
+    let (chains, length) = (2 * width(), full_or_quick(50_000, 25_000));
+    let name = format!("tasks submit tasks, as {chains} chains");
+    races.run(&name, NS, everyone!(branching(chains, length, 1)));
 }
 
-/// The time from the first submission until every task has ticked.
-fn produce(tasks: usize, producers: usize, submit: impl Fn(&'static Tally) + Sync) -> f64 {
-    let tally = tally::fresh();
-    ns_each(tasks, || {
-        thread::scope(|scope| {
-            for _ in 0..producers {
-                scope.spawn(|| (0..tasks / producers).for_each(|_| submit(tally)));
-            }
-        });
-        tally.wait_for(tasks);
-    })
+/// Has the producers call `submit` once for each task.
+pub fn flood(tasks: usize, producers: usize, submit: impl Fn(&'static Tally) + Sync) -> f64 {
+    produce(tasks, producers, &|_, share, tally| (0..share).for_each(|_| submit(tally)))
 }
 
-fn tiny<P: Peer>(tasks: usize, producers: usize, threads: usize) -> f64 {
+pub fn tiny<P: Peer>(tasks: usize, producers: usize, threads: usize) -> f64 {
     tiny_on(P::start(threads), tasks, producers)
 }
 
 fn tiny_on<P: Peer>(pool: P, tasks: usize, producers: usize) -> f64 {
-    on(pool, |pool| produce(tasks, producers, |tally| pool.execute(|| tally.tick())))
+    on(pool, |pool| flood(tasks, producers, |tally| pool.execute(tally.tiny())))
 }
 
-/// The peers get two threads, which is where they are fastest here.
-fn by_name<P: Peer>(producers: usize) -> f64 {
-    let pools = RwLock::new(HashMap::from([("io".to_owned(), P::start(2))]));
-    let cost =
-        produce(TASKS, producers, |tally| pools.read().unwrap()["io"].execute(|| tally.tick()));
+/// The peers get a thread for each core, which is where they are fastest here.
+fn by_name<P: Peer>(tasks: usize, producers: usize) -> f64 {
+    let pools = RwLock::new(HashMap::from([("io".to_owned(), P::start(width()))]));
+    let cost = under(Load::None, &|task| pools.read().unwrap()["io"].execute(task), || {
+        flood(tasks, producers, |tally| pools.read().unwrap()["io"].execute(tally.tiny()))
+    });
     pools.into_inner().unwrap().into_values().for_each(P::stop);
     cost
 }
 
-fn capturing_200<P: Peer>() -> f64 {
-    on(P::start(2), |pool| {
-        produce(TASKS, 1, |tally| {
+fn capturing_200<P: Peer>(tasks: usize) -> f64 {
+    on(P::start(width()), |pool| {
+        flood(tasks, 1, |tally| {
             let data = black_box([1_u64; 24]);
             pool.execute(move || {
                 black_box(&data);
@@ -157,101 +146,89 @@ fn capturing_200<P: Peer>() -> f64 {
     })
 }
 
-fn shared_counter<P: Peer>() -> f64 {
-    on(P::start(4), |pool| {
+fn shared_counter<P: Peer>(tasks: usize) -> f64 {
+    fn count(counter: Arc<AtomicUsize>) -> impl FnOnce() + Send {
+        move || _ = counter.fetch_add(1, Ordering::Relaxed)
+    }
+    on(P::start(2 * width()), |pool| {
         let counter = Arc::new(AtomicUsize::new(0));
-        ns_each(TASKS, || {
-            for _ in 0..TASKS {
-                let counter = Arc::clone(&counter);
-                pool.execute(move || _ = counter.fetch_add(1, Ordering::Relaxed));
-            }
-            while counter.load(Ordering::Relaxed) < TASKS {
+        ns_each(tasks, || {
+            (0..tasks).for_each(|_| pool.execute(count(Arc::clone(&counter))));
+            while counter.load(Ordering::Relaxed) < tasks {
                 thread::sleep(Duration::from_micros(20));
             }
         })
     })
 }
 
+fn working<P: Peer>(tasks: usize, work: Work) -> f64 {
+    on(P::start(width()), |pool| flood(tasks, 1, |tally| pool.execute(tally.after(work))))
+}
+
+fn giving(value: usize) -> impl FnOnce() -> usize + Send {
+    move || value
+}
+
+/// Nanoseconds a task, over as many calls of `batch` as fit into a round. A fixed count would take
+/// minutes on busy cores, where one wait can last a time slice.
+pub fn repeat(tasks_a_batch: usize, batch: &mut dyn FnMut()) -> f64 {
+    // The clock is read rarely enough to add nothing to the cost of a task.
+    let batches_a_reading = (16 / tasks_a_batch).max(1);
+    let (began, length) = (Instant::now(), Duration::from_millis(full_or_quick(40, 20)));
+    let mut tasks = 0;
+    while tasks == 0 || began.elapsed() < length {
+        (0..batches_a_reading).for_each(|_| batch());
+        tasks += batches_a_reading * tasks_a_batch;
+    }
+    began.elapsed().as_nanos() as f64 / tasks as f64
+}
+
 fn fan_out<P: Peer>(tasks: usize, awaited: bool) -> f64 {
-    let rounds = (200_000 / tasks).min(2_000);
-    on(P::start(2), |pool| {
-        ns_each(rounds * tasks, || {
-            for _ in 0..rounds {
-                let handles: Vec<_> = (0..tasks).map(|value| pool.submit(move || value)).collect();
-                let sum = match awaited {
-                    false => handles.into_iter().map(Handle::join).sum(),
-                    true => block_on(async {
-                        let mut sum = 0;
-                        for handle in handles {
-                            sum += handle.value().await;
-                        }
-                        sum
-                    }),
-                };
-                assert_eq!(sum, tasks * (tasks - 1) / 2);
-            }
+    on(P::start(width()), |pool| {
+        repeat(tasks, &mut || {
+            let handles: Vec<_> = (0..tasks).map(|value| pool.submit(giving(value))).collect();
+            let sum = match awaited {
+                false => handles.into_iter().map(Handle::join).sum(),
+                true => block_on(async {
+                    let mut sum = 0;
+                    for handle in handles {
+                        sum += handle.value().await;
+                    }
+                    sum
+                }),
+            };
+            assert_eq!(sum, tasks * (tasks - 1) / 2);
         })
     })
 }
 
 fn round_trip<P: Peer>() -> f64 {
-    const TRIPS: usize = 5_000;
-    on(P::start(2), |pool| {
-        ns_each(TRIPS, || (0..TRIPS).for_each(|n| assert_eq!(pool.call(move || n), n)))
-    })
+    on(P::start(width()), |pool| repeat(1, &mut || assert_eq!(pool.call(giving(7)), 7)))
 }
 
 /// Each task submits `fan` more, down to `depth`.
-fn nested<P: Peer>(roots: usize, depth: u32, fan: u32) -> f64 {
+fn branching<P: Peer>(roots: usize, depth: u32, fan: u32) -> f64 {
     fn node<P: Peer>(pool: &'static P, tally: &'static Tally, depth: u32, fan: u32) {
         pool.execute(move || {
             (0..fan).filter(|_| depth > 1).for_each(|_| node(pool, tally, depth - 1, fan));
             tally.tick();
         });
     }
-    // Leaked, because counting references to it would cost more than the tasks do.
-    let (pool, tally) = (&*Box::leak(Box::new(P::start(2))), tally::fresh());
+    let (pool, tally) = (lasting::<P>(), Tally::fresh());
     let tasks = roots * (0..depth).map(|level| fan.pow(level) as usize).sum::<usize>();
-    ns_each(tasks, || {
-        (0..roots).for_each(|_| node(pool, tally, depth, fan));
-        tally.wait_for(tasks);
-    })
-}
-
-fn working<P: Peer>(threads: usize, tasks: usize, work: impl Fn() + Copy + Send + 'static) -> f64 {
-    on(P::start(threads), |pool| {
-        let tally = tally::fresh();
-        millis(|| {
-            for _ in 0..tasks {
-                pool.execute(move || {
-                    work();
-                    tally.tick();
-                });
-            }
+    under(Load::None, &|task| pool.execute(task), || {
+        ns_each(tasks, || {
+            (0..roots).for_each(|_| node(pool, tally, depth, fan));
             tally.wait_for(tasks);
         })
     })
 }
 
-/// The whole process's CPU time, in microseconds.
-fn cpu(work: impl FnOnce()) -> f64 {
-    let began = ProcessTime::now();
-    work();
-    began.elapsed().as_secs_f64() * 1e6
-}
-
-fn trickle<P: Peer>() -> f64 {
-    const TASKS: usize = 500;
-    on(P::start(4), |pool| {
-        let tally = tally::fresh();
-        let each_millisecond = |_| {
-            pool.execute(|| tally.tick());
-            thread::sleep(Duration::from_millis(1));
-        };
-        cpu(|| (0..TASKS).for_each(each_millisecond)) / TASKS as f64
-    })
-}
-
-fn idle<P: Peer>() -> f64 {
-    on(P::start(4), |_| cpu(|| thread::sleep(Duration::from_secs(1))))
+/// One leaked pool of each kind, because counting references to it would cost more than the tasks do.
+fn lasting<P: Peer>() -> &'static P {
+    static POOLS: Mutex<BTreeMap<&str, &(dyn Any + Sync)>> = Mutex::new(BTreeMap::new());
+    let mut pools = POOLS.lock().unwrap();
+    let pool: &dyn Any =
+        *pools.entry(P::NAME).or_insert_with(|| Box::leak(Box::new(P::start(width()))));
+    pool.downcast_ref().unwrap()
 }
