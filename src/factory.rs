@@ -7,7 +7,7 @@ use crate::config::PoolConfig;
 use crate::config::Settings;
 use crate::error::Error;
 use crate::pool::Pool;
-use crate::registry::{Registry, process};
+use crate::registry::Registry;
 use crate::shutdown::{PoolReport, ShutdownOptions, ShutdownReport};
 use crate::telemetry::Snapshot;
 
@@ -15,11 +15,11 @@ impl Registry {
     /// The registry behind [`PoolFactory`].
     #[inline]
     pub fn global() -> &'static Self {
-        static ARMED: LazyLock<&Registry> = LazyLock::new(|| {
+        static GLOBAL: LazyLock<Registry> = LazyLock::new(|| {
             crate::lifecycle::drain_at_exit_by_default();
-            &process::GLOBAL
+            Registry::create(true)
         });
-        &ARMED
+        &GLOBAL
     }
 }
 

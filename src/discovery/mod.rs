@@ -53,7 +53,7 @@ use self::layout::Instance;
 pub use self::layout::Layout;
 use self::session::Session;
 use crate::contain::{log, warn_or_stderr};
-use crate::sys::fork::Epoch;
+use crate::sys::fork::ForkGeneration;
 
 /// The pause before background work asks again for something that the server refused.
 const RETRY: Duration = Duration::from_secs(1);
@@ -216,8 +216,12 @@ impl fmt::Debug for Discovery {
 /// A forked child has neither our threads nor the one that `async-io` starts once for a process,
 /// and the nodes are its parent's.
 fn ensure_not_forked() -> Result<(), Error> {
-    static FIRST_USE: OnceLock<Epoch> = OnceLock::new();
-    if FIRST_USE.get_or_init(Epoch::current).is_current() { Ok(()) } else { Err(Error::Forked) }
+    static FIRST_USE: OnceLock<ForkGeneration> = OnceLock::new();
+    if FIRST_USE.get_or_init(ForkGeneration::current).is_current() {
+        Ok(())
+    } else {
+        Err(Error::Forked)
+    }
 }
 
 /// A number that differs between calls and between processes.

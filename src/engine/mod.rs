@@ -58,7 +58,7 @@ use crate::job::CancelToken;
 use crate::ledger::AtomicState;
 use crate::sync::atomic::AtomicBool;
 use crate::sync::{HotLock, Latch, Pending};
-use crate::sys::fork::Epoch;
+use crate::sys::fork::ForkGeneration;
 
 /// A number that this process gives out once.
 pub(crate) fn unique_id() -> u64 {
@@ -77,7 +77,7 @@ pub(crate) struct Engine {
     pub(crate) id: Identity,
     pub(crate) name: Box<str>,
     pub(crate) state: AtomicState,
-    epoch: Epoch,
+    generation: ForkGeneration,
     /// What outsiders are told once the pool is closed.
     refusal: RejectReason,
     /// How many were told so without a lock. The other refusals are counted in `intake`.
@@ -111,7 +111,7 @@ impl Engine {
             id: Identity { pool: unique_id(), registry },
             name: name.into(),
             state: AtomicState::default(),
-            epoch: Epoch::current(),
+            generation: ForkGeneration::current(),
             refusal: RejectReason::ShuttingDown,
             turned_away: CachePadded::default(),
             shutdown_waits: false.into(),
@@ -136,6 +136,6 @@ impl Engine {
     /// Whether this is a forked child's copy, whose locks may be held for ever.
     #[inline]
     pub(crate) fn is_orphaned(&self) -> bool {
-        !self.epoch.is_current()
+        !self.generation.is_current()
     }
 }

@@ -21,14 +21,14 @@ pub(super) fn end(start: Instant, budget: Duration) -> Instant {
 }
 
 #[derive(Debug)]
-pub(super) struct Plan {
+pub(super) struct Budget {
     end: Instant,
     shutdown: ShutdownOptions,
     /// Indexed by [`Step`]. The sum is at most the budget.
     reserved: [Duration; Step::Logger as usize + 1],
 }
 
-impl Plan {
+impl Budget {
     /// `in_use` says whether a phase has any hook or hold.
     pub fn new(
         start: Instant,
@@ -102,18 +102,18 @@ mod tests {
     ) -> (Vec<Duration>, [Duration; 2]) {
         use Step::*;
         let mut now = Instant::now();
-        let plan = Plan::new(now, budget, linger, ShutdownOptions::new(), |_| hooks);
+        let shares = Budget::new(now, budget, linger, ShutdownOptions::new(), |_| hooks);
         let times: Vec<_> =
             [Deregister, Linger, StopIntake, Drain, Rescues, Cleanup, Flush, Logger]
                 .into_iter()
                 .map(|step| {
                     let idle = !hooks && matches!(step, Deregister | StopIntake | Cleanup | Flush);
-                    let time = (plan.deadline(step, now) - now) * u32::from(!idle);
+                    let time = (shares.deadline(step, now) - now) * u32::from(!idle);
                     now += time;
                     time
                 })
                 .collect();
-        let options = plan.drain_options(times[Drain as usize]);
+        let options = shares.drain_options(times[Drain as usize]);
         (times, [options.grace, options.cancel_wait])
     }
 

@@ -2,12 +2,40 @@
 
 use std::time::Duration;
 
-use super::settings::Settings;
-use super::state::shared;
-use super::{AfterSignal, Lifecycle, endings, hooks};
-use crate::sys::fork::Epoch;
+use super::guard::Lifecycle;
+use super::settings::{AfterSignal, Settings};
+use super::state::monitor;
+use super::{endings, registration};
 use crate::sys::signals;
 use crate::{Error, ShutdownOptions};
+
+impl Lifecycle {
+    /// Takes the signals with the default settings. See [`Lifecycle`] for an example.
+    ///
+    /// # Errors
+    ///
+    /// As for [`LifecycleBuilder::install`].
+    pub fn install() -> Result<Self, Error> {
+        Self::builder().install()
+    }
+
+    /// Starts from the default settings.
+    ///
+    /// ```
+    /// use pool_factory::{AfterSignal, Lifecycle, ShutdownOptions};
+    /// use std::time::Duration;
+    ///
+    /// let _lifecycle = Lifecycle::builder()
+    ///     .budget(Duration::from_secs(55))
+    ///     .shutdown(ShutdownOptions::new().grace(Duration::from_secs(40)))
+    ///     .after_signal(AfterSignal::Exit(0))
+    ///     .install()?;
+    /// # Ok::<(), pool_factory::Error>(())
+    /// ```
+    pub fn builder() -> LifecycleBuilder {
+        LifecycleBuilder::default()
+    }
+}
 
 /// The settings for [`install`](Self::install). See [`Lifecycle::builder`].
 #[derive(Clone, Debug, Default)]
@@ -91,12 +119,12 @@ impl LifecycleBuilder {
         if let Some(&signal) = signals.iter().find(|&&signal| !signals::can_listen(signal)) {
             return Err(Error::InvalidSignal { signal });
         }
-        hooks::before_shutdown(|state| {
+        registration::before_shutdown(|state| {
             if state.installed.is_some() {
                 return Err(Error::AlreadyInstalled);
             }
-            endings::arm(state)?;
-            signals::listen(&signals, &shared().first_signal, endings::on_signal)
+            endings::register_exit_handler(state)?;
+            signals::listen(&signals, &monitor().first_signal, endings::on_signal)
                 .map_err(Error::Os)?;
             state.installed = Some(self.settings);
             Ok(())
@@ -104,6 +132,6 @@ impl LifecycleBuilder {
         if self.drain_on_abort && cfg!(panic = "abort") {
             endings::on_aborting_panic();
         }
-        Ok(Lifecycle { epoch: Epoch::current() })
+        Ok(Lifecycle::new())
     }
 }

@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{mem, panic, process};
 
-use super::hooks::Turn;
-use super::state::{State, shared};
+use super::outcome::{Cause, HookEnd};
+use super::running_hook::RunningHook;
+use super::state::{ShutdownState, monitor};
 use super::status::Status;
-use super::{Cause, HookEnd, sequence, threads, watchdog};
+use super::{sequence, threads, watchdog};
 use crate::Error;
 use crate::contain::{panic_message, warn_or_stderr};
 use crate::engine::Excuse;
@@ -30,7 +31,7 @@ thread_local! {
 
 /// Arranges the shutdown at exit, for the first use of the global registry.
 pub(crate) fn drain_at_exit_by_default() {
-    if let Err(error) = shared().with(arm) {
+    if let Err(error) = monitor().with(register_exit_handler) {
         warn_or_stderr(format_args!("pools will not drain at exit: {error}"));
     }
 }
@@ -43,30 +44,36 @@ pub(crate) fn set_drain_at_exit(on: bool) {
     }
 }
 
-pub(super) fn arm(state: &mut State) -> Result<(), Error> {
-    if !state.armed {
+/// Makes the default linger 3 s, since clients have this process's address.
+#[cfg(feature = "zookeeper")]
+pub(crate) fn request_linger() {
+    monitor().with(|state| state.linger_requested = true);
+}
+
+pub(super) fn register_exit_handler(state: &mut ShutdownState) -> Result<(), Error> {
+    if !state.has_exit_handler {
         exit::at_exit(on_exit).map_err(Error::Os)?;
-        state.armed = true;
+        state.has_exit_handler = true;
     }
     Ok(())
 }
 
 /// Notes an ending, and starts the sequence if it is the first. It does not wait.
 pub(super) fn request(cause: Cause) {
-    let shared = shared();
-    let (first, late_budget) = shared.update(|state| {
+    let monitor = monitor();
+    let (first, late_budget) = monitor.update(|state| {
         // So that `main` cannot return from under the sequence, which is worth running regardless.
-        let _ = arm(state);
+        let _ = register_exit_handler(state);
         let settings = state.installed.unwrap_or_default();
         // A signal that has arrived came first, even if our thread has yet to hear of it.
-        let signal = shared.signal();
+        let signal = monitor.signal();
         for cause in signal.into_iter().chain([cause]) {
-            state.verdict.note(cause, settings.after_signal);
+            state.exit.note(cause, settings.after_signal);
         }
         let cause = signal.unwrap_or(cause);
         let exits_late =
             state.outcome.is_some() && state.exit_is_bounded() && state.watched.is_none();
-        (shared.started_by.set(cause).is_ok().then_some(cause), exits_late.then_some(state.budget))
+        (monitor.started_by.set(cause).is_ok().then_some(cause), exits_late.then_some(state.budget))
     });
     if let Some(cause) = first {
         let start = Instant::now();
@@ -88,18 +95,18 @@ pub(super) fn request_excused(cause: Cause, hook_end: HookEnd) -> Excuse {
     let excuse = Excuse::from_every_drain();
     request(cause);
     // After the request, so that the status of a later hook cannot overtake this one's.
-    Turn::finish_current(hook_end);
+    RunningHook::finish_current(hook_end);
     excuse
 }
 
 pub(super) fn on_signal(signal: i32) {
     let now = Instant::now();
-    let (again, over) = shared().update(|state| {
+    let (again, over) = monitor().update(|state| {
         let again = now - *state.signalled_at.get_or_insert(now) > SAME_REQUEST;
         if again {
             state.hurried_at.get_or_insert(now);
         }
-        (again, state.outcome.is_some().then(|| state.verdict.status()))
+        (again, state.outcome.is_some().then(|| state.exit.status()))
     });
     match (again, over) {
         (false, _) => request(Cause::Signal(signal)),
@@ -114,7 +121,7 @@ pub(super) fn on_aborting_panic() {
     let previous = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
         previous(info);
-        if shared().with(|state| state.installed.is_some()) {
+        if monitor().with(|state| state.installed.is_some()) {
             let end = HookEnd::Panicked(panic_message(info.payload()).into());
             let _excuse = request_excused(Cause::Panic, end);
             threads::sleep_for_ever();
@@ -123,11 +130,11 @@ pub(super) fn on_aborting_panic() {
 }
 
 fn on_exit(code: Option<i32>) {
-    let shared = shared();
-    let ours = shared.with(|state| {
+    let monitor = monitor();
+    let ours = monitor.with(|state| {
         let wanted =
-            DRAIN_AT_EXIT.load(Relaxed) || state.installed.is_some() || shared.cause().is_some();
-        let ours = state.armed && wanted;
+            DRAIN_AT_EXIT.load(Relaxed) || state.installed.is_some() || monitor.cause().is_some();
+        let ours = state.has_exit_handler && wanted;
         state.leaving |= ours;
         ours
     });
@@ -136,8 +143,8 @@ fn on_exit(code: Option<i32>) {
     }
     let code = code.or(OWN_CODE.get());
     mem::forget(request_excused(Cause::Exit(code), HookEnd::Exited));
-    shared.wait(|_| None, |state| state.outcome.is_some());
-    if let Some(status) = shared.with(|state| state.verdict.status())
+    monitor.wait(|_| None, |state| state.outcome.is_some());
+    if let Some(status) = monitor.with(|state| state.exit.status())
         && (Some(status) != code.map(Status::Code) || user_code_is_running())
     {
         status.die();
@@ -146,9 +153,9 @@ fn on_exit(code: Option<i32>) {
 
 /// Ends the process if the sequence is over, the end was asked for, and nobody else is seeing to it.
 fn leave_if_due() {
-    let status = shared().with(|state| {
-        let due = state.outcome.is_some() && state.verdict.exiting;
-        (due && !mem::replace(&mut state.leaving, true)).then(|| state.verdict.status())?
+    let status = monitor().with(|state| {
+        let due = state.outcome.is_some() && state.exit.exiting;
+        (due && !mem::replace(&mut state.leaving, true)).then(|| state.exit.status())?
     });
     match status {
         Some(Status::Code(code)) if !user_code_is_running() => {
@@ -162,7 +169,7 @@ fn leave_if_due() {
 
 /// What we gave up on must not meet the teardown of C's statics.
 fn user_code_is_running() -> bool {
-    shared().with(|state| state.hooks.running().next().is_some())
+    monitor().with(|state| state.hooks.running().next().is_some())
         || pools::abandoned_tasks_running()
         || !pools::wait_for_cleanup(Some(Instant::now()))
 }

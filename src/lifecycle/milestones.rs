@@ -4,13 +4,13 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use super::hooks::Turn;
-use super::phase::Step;
-use super::state::{State, shared};
-use super::{HookEnd, Outcome, Phase};
+use super::outcome::{HookEnd, Outcome};
+use super::phase::{Phase, Step};
+use super::running_hook::RunningHook;
+use super::state::{ShutdownState, monitor};
 use crate::engine::Excuse;
 use crate::sync;
-use crate::sys::fork::Epoch;
+use crate::sys::fork::ForkGeneration;
 
 /// The start of a phase. See [`Lifecycle::started`](crate::Lifecycle::started).
 ///
@@ -78,7 +78,7 @@ impl Future for Ended {
 }
 
 fn outcome() -> Outcome {
-    let outcome = shared().with(|state| state.outcome.clone());
+    let outcome = monitor().with(|state| state.outcome.clone());
     outcome.expect("the end is reached only once the outcome is set")
 }
 
@@ -89,11 +89,11 @@ enum Milestone {
 }
 
 impl Milestone {
-    fn is_reached(self, state: &State) -> bool {
+    fn is_reached(self, state: &ShutdownState) -> bool {
         match self {
             Self::Start(step) => state.has_reached(step),
             // Code that was let go now would race the death of the process.
-            Self::End => state.outcome.is_some() && !state.verdict.exiting,
+            Self::End => state.outcome.is_some() && !state.exit.exiting,
         }
     }
 
@@ -105,8 +105,8 @@ impl Milestone {
 #[derive(Debug)]
 struct Waiter {
     milestone: Milestone,
-    /// Our key in [`State::wakers`], and the process whose state that is.
-    slot: Option<(usize, Epoch)>,
+    /// Our key in [`ShutdownState::wakers`], and the process whose state that is.
+    slot: Option<(usize, ForkGeneration)>,
 }
 
 impl Waiter {
@@ -115,42 +115,42 @@ impl Waiter {
     }
 
     fn wait(&self, until: Option<Instant>) -> bool {
-        let reached = |state: &State| self.milestone.is_reached(state);
-        if shared().with(|state| reached(state)) {
+        let reached = |state: &ShutdownState| self.milestone.is_reached(state);
+        if monitor().with(|state| reached(state)) {
             return true;
         }
         // A caller with a timeout has work to go back to, so the shutdown still waits for it.
         let _excuse = until.is_none().then(|| {
-            Turn::finish_current(HookEnd::Exited);
+            RunningHook::finish_current(HookEnd::Exited);
             (self.milestone.follows_the_drain()).then(Excuse::from_every_drain)
         });
-        shared().wait(|_| until, reached)
+        monitor().wait(|_| until, reached)
     }
 
     fn poll(&mut self, cx: &Context<'_>) -> Poll<()> {
         // Cloned and dropped outside the lock.
         let mut waker = Some(cx.waker().clone());
-        shared().with(|state| {
+        monitor().with(|state| {
             if self.milestone.is_reached(state) {
                 return Poll::Ready(());
             }
             let key = self.key().unwrap_or_else(|| state.wakers.insert(None));
-            self.slot = Some((key, Epoch::current()));
+            self.slot = Some((key, ForkGeneration::current()));
             std::mem::swap(&mut state.wakers[key], &mut waker);
             Poll::Pending
         })
     }
 
     fn key(&self) -> Option<usize> {
-        let (key, epoch) = self.slot?;
-        epoch.is_current().then_some(key)
+        let (key, generation) = self.slot?;
+        generation.is_current().then_some(key)
     }
 }
 
 impl Drop for Waiter {
     fn drop(&mut self) {
         if let Some(key) = self.key() {
-            drop(shared().with(|state| state.wakers.remove(key)));
+            drop(monitor().with(|state| state.wakers.remove(key)));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::Phase;
+use super::phase::Phase;
 use crate::ShutdownReport;
 use crate::contain::OneLine;
 use crate::sys::signals;

@@ -7,13 +7,15 @@ use std::time::{Duration, Instant};
 
 use log::Level;
 
-use super::budget::{self, Plan};
-use super::hooks::{Hook, Turn};
-use super::phase::Step;
-use super::scribe::Scribe;
+use super::budget::{self, Budget};
+use super::hooks::Hook;
+use super::log_thread::LogThread;
+use super::outcome::{Cause, HookEnd, HookReport, Outcome};
+use super::phase::{Phase, Step};
+use super::running_hook::RunningHook;
 use super::settings::Settings;
-use super::state::{State, shared};
-use super::{Cause, HookEnd, HookReport, Outcome, Phase, watchdog};
+use super::state::{ShutdownState, monitor};
+use super::watchdog;
 use crate::ShutdownReport;
 use crate::registry::process as pools;
 use crate::sys::signals;
@@ -50,9 +52,9 @@ pub(super) fn run(cause: Cause, start: Instant) {
         rescues_done,
         elapsed,
     };
-    shared().advance(|state| {
+    monitor().advance(|state| {
         state.outcome = Some(outcome);
-        state.verdict.settle();
+        state.exit.settle();
         if !state.exit_is_bounded() {
             state.watched = None;
         }
@@ -60,50 +62,50 @@ pub(super) fn run(cause: Cause, start: Instant) {
 }
 
 struct Sequence {
-    plan: Plan,
-    scribe: Scribe,
+    budget: Budget,
+    log: LogThread,
     hooks: Vec<HookReport>,
     overdue_holds: Vec<(Phase, String)>,
 }
 
 impl Sequence {
     fn begin(cause: Cause, start: Instant) -> Self {
-        let mut scribe = Scribe::default();
-        let installed = shared().with(|state| state.installed);
+        let mut log = LogThread::default();
+        let installed = monitor().with(|state| state.installed);
         let settings = installed.unwrap_or_else(|| {
             let mut settings = Settings::default();
             if let Err(error) = settings.apply_environment() {
-                scribe.warn(format!("{error}; using the default"));
+                log.warn(format!("{error}; using the default"));
             }
             settings
         });
-        shared().with(|state| state.budget = settings.budget);
+        monitor().with(|state| state.budget = settings.budget);
         watchdog::watch(start, settings.budget);
 
         // A program that merely uses a pool has no need to hear that it is exiting.
         let level = installed.map_or(Level::Debug, |_| Level::Info);
-        scribe.log(level, format!("shutting down on {cause}"));
+        log.log(level, format!("shutting down on {cause}"));
         // Without `install` this may be a mere child of the service, with its environment.
         #[cfg(target_os = "linux")]
         if installed.is_some()
             && let Err(error) = super::systemd::notify_stopping()
         {
-            scribe.warn(format!("systemd was not told of the shutdown: {error}"));
+            log.warn(format!("systemd was not told of the shutdown: {error}"));
         }
 
-        let plan = shared().with(|state| {
+        let budget = monitor().with(|state| {
             let linger = (settings.linger).unwrap_or_else(|| default_linger(cause, state));
             let in_use = |phase| state.hooks.in_use(phase);
-            Plan::new(start, settings.budget, linger, settings.shutdown, in_use)
+            Budget::new(start, settings.budget, linger, settings.shutdown, in_use)
         });
-        Self { plan, scribe, hooks: Vec::new(), overdue_holds: Vec::new() }
+        Self { budget, log, hooks: Vec::new(), overdue_holds: Vec::new() }
     }
 
     /// Announces `step`, and gives its time.
     fn enter(&self, step: Step) -> Window {
         let start = Instant::now();
-        let deadline = self.plan.deadline(step, start);
-        shared().advance(|state| state.step = Some((step, deadline)));
+        let deadline = self.budget.deadline(step, start);
+        monitor().advance(|state| state.step = Some((step, deadline)));
         Window { start, deadline }
     }
 
@@ -111,7 +113,7 @@ impl Sequence {
     fn phase(&mut self, phase: Phase) {
         let window = self.enter(phase.into());
         let (hooks, held) =
-            shared().with(|state| (state.hooks.take(phase), state.hooks.is_held(phase)));
+            monitor().with(|state| (state.hooks.take(phase), state.hooks.is_held(phase)));
         let mut waits = u32::try_from(hooks.len() + usize::from(held)).unwrap_or(u32::MAX);
         let kept = budget::kept_for_each(window.length(), waits);
         for hook in hooks {
@@ -123,9 +125,10 @@ impl Sequence {
 
     fn hook(&mut self, phase: Phase, hook: Hook, window: Window) {
         let name = hook.name.clone();
-        let turn = Turn::start(hook, shared().with(|state| window.end(state, HURRIED_WAIT)));
-        window.wait(HURRIED_WAIT, |state| turn.end(state).is_some());
-        let end = shared().with(|state| turn.end(state).cloned());
+        let running =
+            RunningHook::start(hook, monitor().with(|state| window.end(state, HURRIED_WAIT)));
+        window.wait(HURRIED_WAIT, |state| running.end(state).is_some());
+        let end = monitor().with(|state| running.end(state).cloned());
         let report = HookReport {
             phase,
             name,
@@ -133,20 +136,18 @@ impl Sequence {
             elapsed: window.start.elapsed(),
         };
         match report.end {
-            HookEnd::Completed | HookEnd::Exited => {
-                self.scribe.log(Level::Info, report.to_string())
-            }
-            _ => self.scribe.warn(report.to_string()),
+            HookEnd::Completed | HookEnd::Exited => self.log.log(Level::Info, report.to_string()),
+            _ => self.log.warn(report.to_string()),
         }
         self.hooks.push(report);
     }
 
     fn holds(&mut self, phase: Phase, window: Window) {
         window.wait(HURRIED_WAIT, |state| !state.hooks.is_held(phase));
-        let names: Vec<_> = shared().with(|state| state.hooks.holds(phase).cloned().collect());
+        let names: Vec<_> = monitor().with(|state| state.hooks.holds(phase).cloned().collect());
         for name in names {
             let line = format!("{phase} hold {name:?} was not released in time");
-            self.scribe.warn(line);
+            self.log.warn(line);
             self.overdue_holds.push((phase, name));
         }
     }
@@ -155,19 +156,19 @@ impl Sequence {
         let window = self.enter(Step::Linger);
         if !window.length().is_zero() {
             let line = format!("still serving for {:.1?}", window.length());
-            self.scribe.log(Level::Info, line);
+            self.log.log(Level::Info, line);
             window.wait(Duration::ZERO, |_| false);
         }
     }
 
     fn drain(&mut self) -> ShutdownReport {
         let window = self.enter(Step::Drain);
-        let options = self.plan.drain_options(window.length());
+        let options = self.budget.drain_options(window.length());
         let ending = pools::drain(options, window.deadline);
-        self.scribe.follow_reports();
+        self.log.follow_reports();
         let report = ending.report.clone();
-        shared().with(|state| {
-            state.verdict.failed |= ending.missed_deadline;
+        monitor().with(|state| {
+            state.exit.failed |= ending.missed_deadline;
             state.report = Some(report);
         });
         ending.report
@@ -178,22 +179,22 @@ impl Sequence {
         let done = window.poll(HURRIED_RESCUES, |until| pools::wait_for_cleanup(Some(until)));
         if !done {
             let line = "rescues or destructors of dropped tasks did not finish in time";
-            self.scribe.warn(line.into());
+            self.log.warn(line.into());
         }
         done
     }
 
     fn flush_logger(&mut self) {
         let window = self.enter(Step::Logger);
-        if let Some(flushed) = self.scribe.flush()
+        if let Some(flushed) = self.log.flush()
             && !window.poll(HURRIED_WAIT, |until| flushed.wait(Some(until)))
         {
-            watchdog::last_resort("the logger is stuck, and was not flushed".into());
+            watchdog::write_to_stderr("the logger is stuck, and was not flushed".into());
         }
     }
 }
 
-fn default_linger(cause: Cause, state: &State) -> Duration {
+fn default_linger(cause: Cause, state: &ShutdownState) -> Duration {
     let serving = state.hooks.is_held(Phase::StopIntake);
     if state.linger_requested || serving && cause == Cause::Signal(signals::TERMINATE) {
         DEFAULT_LINGER
@@ -218,21 +219,21 @@ impl Window {
         self.deadline.saturating_duration_since(self.start)
     }
 
-    fn end(self, state: &State, hurried: Duration) -> Instant {
+    fn end(self, state: &ShutdownState, hurried: Duration) -> Instant {
         match state.hurried_at {
             Some(signal) => self.deadline.min(signal.max(self.start) + hurried),
             None => self.deadline,
         }
     }
 
-    fn wait(self, hurried: Duration, done: impl Fn(&State) -> bool) {
-        shared().wait(|state| Some(self.end(state, hurried)), done);
+    fn wait(self, hurried: Duration, done: impl Fn(&ShutdownState) -> bool) {
+        monitor().wait(|state| Some(self.end(state, hurried)), done);
     }
 
     /// Waits for something outside the state, and says whether it came.
     fn poll(self, hurried: Duration, wait_until: impl Fn(Instant) -> bool) -> bool {
         loop {
-            let end = shared().with(|state| self.end(state, hurried));
+            let end = monitor().with(|state| self.end(state, hurried));
             let until = end.min(Instant::now() + HURRY_CHECK);
             let done = wait_until(until);
             if done || until == end {

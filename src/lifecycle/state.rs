@@ -8,38 +8,38 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 
 use super::hooks::Hooks;
+use super::outcome::{Cause, Outcome};
 use super::phase::Step;
 use super::settings::Settings;
-use super::status::Verdict;
-use super::{Cause, Outcome};
+use super::status::ExitDecision;
 use crate::ShutdownReport;
 use crate::contain::wake;
 use crate::sync::{self, Condvar, Mutex};
 use crate::sys::fork::PerProcess;
 
 /// A forked child starts afresh: its parent's hooks, settings and shutdown are not its own.
-pub(super) fn shared() -> &'static Shared {
-    static SHARED: PerProcess<Shared> = PerProcess::new();
-    SHARED.get()
+pub(super) fn monitor() -> &'static Monitor {
+    static MONITOR: PerProcess<Monitor> = PerProcess::new();
+    MONITOR.get()
 }
 
 #[derive(Default)]
-pub(super) struct Shared {
+pub(super) struct Monitor {
     /// The first signal to arrive, or 0. Its handler writes this, before any thread has heard.
     pub first_signal: AtomicI32,
     /// Set under the lock by the request that starts the sequence.
     pub started_by: OnceLock<Cause>,
-    state: Mutex<State>,
+    state: Mutex<ShutdownState>,
     changed: Condvar,
 }
 
-/// Guarded by [`Shared::state`]. Hooks and wakers are user code: run and drop them outside it.
+/// Guarded by [`Monitor::state`]. Hooks and wakers are user code: run and drop them outside it.
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct ShutdownState {
     /// Set by `install`.
     pub installed: Option<Settings>,
     /// This process has registered the exit handler.
-    pub armed: bool,
+    pub has_exit_handler: bool,
     /// A service is registered, so that clients need time to learn of its departure.
     pub linger_requested: bool,
     pub hooks: Hooks,
@@ -51,7 +51,7 @@ pub(super) struct State {
     /// Set once the whole sequence is over.
     pub outcome: Option<Outcome>,
 
-    pub verdict: Verdict,
+    pub exit: ExitDecision,
     /// A thread is in `exit`, or has been chosen to end the process.
     pub leaving: bool,
     /// When the first signal was heard.
@@ -68,11 +68,11 @@ pub(super) struct State {
     pub wakers: Slab<Option<Waker>>,
 }
 
-impl State {
+impl ShutdownState {
     /// Whether the budget also covers what follows the sequence. An application that merely uses
     /// a pool has not asked us to bound its exit handlers.
     pub fn exit_is_bounded(&self) -> bool {
-        self.verdict.exiting && (self.installed.is_some() || self.told_to_exit)
+        self.exit.exiting && (self.installed.is_some() || self.told_to_exit)
     }
 
     pub fn has_reached(&self, step: Step) -> bool {
@@ -80,7 +80,7 @@ impl State {
     }
 }
 
-impl Shared {
+impl Monitor {
     /// Why the process is stopping, from the moment that a signal's handler has run.
     pub fn cause(&self) -> Option<Cause> {
         self.started_by.get().copied().or_else(|| self.signal())
@@ -92,19 +92,19 @@ impl Shared {
     }
 
     /// Uses the state in a way that nobody is waiting for.
-    pub fn with<R>(&self, f: impl FnOnce(&mut State) -> R) -> R {
+    pub fn with<R>(&self, f: impl FnOnce(&mut ShutdownState) -> R) -> R {
         f(&mut self.state.lock())
     }
 
     /// Changes the state, and wakes the threads that wait on it.
-    pub fn update<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
+    pub fn update<R>(&self, change: impl FnOnce(&mut ShutdownState) -> R) -> R {
         let result = self.with(change);
         self.changed.notify_all();
         result
     }
 
     /// Moves the sequence on, and wakes the futures that wait on it too.
-    pub fn advance(&self, change: impl FnOnce(&mut State)) {
+    pub fn advance(&self, change: impl FnOnce(&mut ShutdownState)) {
         let wakers: Vec<Waker> = self.update(|state| {
             change(state);
             let slots = state.wakers.iter_mut();
@@ -116,8 +116,8 @@ impl Shared {
     /// Waits for `done`, and says whether it came before `until`, which may move with the state.
     pub fn wait(
         &self,
-        until: impl Fn(&State) -> Option<Instant>,
-        done: impl Fn(&State) -> bool,
+        until: impl Fn(&ShutdownState) -> Option<Instant>,
+        done: impl Fn(&ShutdownState) -> bool,
     ) -> bool {
         let mut state = self.state.lock();
         while !done(&state) {
@@ -125,7 +125,7 @@ impl Shared {
             if sync::has_passed(limit) {
                 return false;
             }
-            let blocked = |state: &State| !done(state) && until(state) == limit;
+            let blocked = |state: &ShutdownState| !done(state) && until(state) == limit;
             state = self.changed.wait_while(state, limit, blocked);
         }
         true

@@ -4,7 +4,9 @@ use std::io::{self, Write};
 use std::process;
 use std::time::Duration;
 
-use super::{AfterSignal, Cause, threads};
+use super::outcome::Cause;
+use super::settings::AfterSignal;
+use super::threads;
 use crate::sys::{exit, signals};
 
 /// The code that `std` gives to a panic in `main`.
@@ -42,7 +44,7 @@ impl Status {
 
 /// What the endings so far have asked of the process.
 #[derive(Debug, Default)]
-pub(super) struct Verdict {
+pub(super) struct ExitDecision {
     /// The first status that was known.
     first: Option<Status>,
     /// The process ends with the shutdown, instead of going back to the application.
@@ -51,7 +53,7 @@ pub(super) struct Verdict {
     pub failed: bool,
 }
 
-impl Verdict {
+impl ExitDecision {
     pub fn note(&mut self, cause: Cause, after_signal: AfterSignal) {
         let status = match cause {
             Cause::GuardDropped | Cause::Stop => return,
@@ -97,31 +99,31 @@ impl Verdict {
 mod tests {
     use super::*;
 
-    fn verdict(causes: &[Cause]) -> Verdict {
-        let mut verdict = Verdict::default();
+    fn exit(causes: &[Cause]) -> ExitDecision {
+        let mut exit = ExitDecision::default();
         for &cause in causes {
-            verdict.note(cause, AfterSignal::Reraise);
+            exit.note(cause, AfterSignal::Reraise);
         }
-        verdict
+        exit
     }
 
     #[test]
     fn an_unknown_code_is_left_alone_unless_work_was_lost() {
-        let mut verdict = verdict(&[Cause::Exit(None)]);
-        assert_eq!(verdict.status(), None);
-        verdict.failed = true;
-        assert_eq!(verdict.status(), Some(Status::Code(1)));
+        let mut exit = exit(&[Cause::Exit(None)]);
+        assert_eq!(exit.status(), None);
+        exit.failed = true;
+        assert_eq!(exit.status(), Some(Status::Code(1)));
     }
 
     #[test]
     fn an_unknown_code_gives_way_to_the_first_known_one() {
-        let verdict = verdict(&[Cause::Exit(None), Cause::Exit(Some(3)), Cause::Exit(Some(4))]);
-        assert_eq!(verdict.status(), Some(Status::Code(3)));
+        let exit = exit(&[Cause::Exit(None), Cause::Exit(Some(3)), Cause::Exit(Some(4))]);
+        assert_eq!(exit.status(), Some(Status::Code(3)));
     }
 
     #[test]
     #[cfg(unix)]
     fn a_code_that_the_parent_reads_as_zero_does_not_hide_a_loss() {
-        assert_eq!(verdict(&[Cause::Exit(Some(256))]).failure(), Status::Code(1));
+        assert_eq!(exit(&[Cause::Exit(Some(256))]).failure(), Status::Code(1));
     }
 }

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use super::phase::Step;
-use super::state::{State, shared};
+use super::state::{ShutdownState, monitor};
 use super::{budget, threads};
 use crate::contain::{contain, warn_or_stderr};
 use crate::registry::process as pools;
@@ -18,20 +18,20 @@ const SLACK: Duration = Duration::from_millis(250);
 /// How long the last words may take.
 const WRITE_WAIT: Duration = Duration::from_millis(100);
 
-/// Keeps `budget`, from `start` until [`State::watched`] is changed.
+/// Keeps `budget`, from `start` until [`ShutdownState::watched`] is changed.
 pub(super) fn watch(start: Instant, budget: Duration) {
     let end = budget::end(start, budget);
-    shared().update(|state| state.watched = Some(end));
+    monitor().update(|state| state.watched = Some(end));
     // With no thread to be had, the sequence's own deadlines are all that is left.
     let _ = threads::spawn("shutdown-watch", move || {
-        if !shared().wait(|_| Some(end + SLACK), |state| state.watched != Some(end)) {
+        if !monitor().wait(|_| Some(end + SLACK), |state| state.watched != Some(end)) {
             give_up(budget);
         }
     });
 }
 
 fn give_up(budget: Duration) -> ! {
-    let (place, status) = shared().with(|state| (stuck_in(state), state.verdict.failure()));
+    let (place, status) = monitor().with(|state| (stuck_in(state), state.exit.failure()));
     let line = format!("shutdown has outlived its budget of {budget:?}, stuck in {place}");
     let brief = line.clone();
     let logged = threads::attempt(WRITE_WAIT, move || {
@@ -39,19 +39,19 @@ fn give_up(budget: Duration) -> ! {
         contain("the logger's flush", || log::logger().flush());
     });
     if !logged {
-        last_resort(brief);
+        write_to_stderr(brief);
     }
     status.die()
 }
 
 /// Writes to stderr what the logger is in no state to take.
-pub(super) fn last_resort(line: String) {
+pub(super) fn write_to_stderr(line: String) {
     threads::attempt(WRITE_WAIT, move || {
         let _ = writeln!(io::stderr(), "pool-factory: {line}");
     });
 }
 
-fn stuck_in(state: &State) -> String {
+fn stuck_in(state: &ShutdownState) -> String {
     let place = match state.step {
         _ if state.outcome.is_some() => "an exit handler or a thread-local destructor",
         None => "its start",

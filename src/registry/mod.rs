@@ -6,18 +6,20 @@ pub(crate) mod process;
 mod table;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use table::{Shared, Table};
+use table::Table;
 
 #[cfg(feature = "serde")]
 use crate::config::Settings;
 use crate::config::{Plan, PoolConfig};
-use crate::engine::{Engine, Excuse};
+use crate::engine::{Engine, Excuse, unique_id};
 use crate::error::{Error, RejectReason};
 use crate::ledger::Reach;
 use crate::pool::Pool;
 use crate::shutdown::{Drain, PoolReport, ShutdownOptions, ShutdownReport};
+use crate::sync::{Guard, Mutex};
+use crate::sys::fork::ForkGeneration;
 use crate::telemetry::Snapshot;
 
 /// A set of named pools that shut down together.
@@ -33,15 +35,41 @@ use crate::telemetry::Snapshot;
 /// assert!(registry.shutdown_all().is_clean());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Default)]
 pub struct Registry {
-    shared: Arc<Shared>,
+    id: u64,
+    is_global: bool,
+    /// The process in which the registry was first used.
+    generation: OnceLock<ForkGeneration>,
+    /// The list of the process's registries has a weak reference to it.
+    table: Arc<Mutex<Table>>,
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl Registry {
     /// A registry with no pools.
     pub fn new() -> Self {
-        Self::default()
+        Self::create(false)
+    }
+
+    pub(crate) fn create(is_global: bool) -> Self {
+        Self { id: unique_id(), is_global, generation: OnceLock::new(), table: Arc::default() }
+    }
+
+    fn lock(&self) -> Result<Guard<'_, Table>, Error> {
+        let generation = self.generation.get_or_init(|| {
+            process::enrol(&self.table, self.is_global);
+            ForkGeneration::current()
+        });
+        if generation.is_current() { Ok(self.table.lock()) } else { Err(Error::Forked) }
+    }
+
+    fn lock_open(&self) -> Result<Guard<'_, Table>, Error> {
+        Some(self.lock()?).filter(|table| table.drain.is_none()).ok_or(Error::ShuttingDown)
     }
 
     /// The pool of this name, which is made on first use.
@@ -50,7 +78,7 @@ impl Registry {
     /// it gives one that rejects every task with that reason.
     #[inline]
     pub fn get(&self, name: &str) -> Pool {
-        Pool::new(cache::find(self.shared.id, name).unwrap_or_else(|| self.get_uncached(name)))
+        Pool::new(cache::find(self.id, name).unwrap_or_else(|| self.get_uncached(name)))
     }
 
     #[cold]
@@ -74,18 +102,17 @@ impl Registry {
     /// If the name is not 1 to 255 bytes free of control characters, the registry holds 4,096 pools,
     /// it is [strict](Self::strict) and the name is unknown, or intake has closed to this caller.
     pub fn try_get(&self, name: &str) -> Result<Pool, Error> {
-        let engine =
-            cache::find(self.shared.id, name).map_or_else(|| self.find_or_make(name), Ok)?;
+        let engine = cache::find(self.id, name).map_or_else(|| self.find_or_make(name), Ok)?;
         if engine.admits_caller() { Ok(Pool::new(engine)) } else { Err(Error::ShuttingDown) }
     }
 
     fn find_or_make(&self, name: &str) -> Result<Arc<Engine>, Error> {
         name::check(name)?;
-        let mut table = self.shared.lock()?;
+        let mut table = self.lock()?;
         match table.pools.get(name) {
             Some(engine) => Ok(Arc::clone(engine)),
             None if table.strict => Err(Error::NotConfigured(name.to_owned())),
-            None => table.add(Engine::new(name, self.shared.id, Plan::by_name(name), None)),
+            None => table.add(Engine::new(name, self.id, Plan::by_name(name), None)),
         }
     }
 
@@ -98,9 +125,9 @@ impl Registry {
     pub fn configure(&self, name: &str, config: PoolConfig) -> Result<(), Error> {
         name::check(name)?;
         let plan = Plan::new(name, &config)?;
-        let mut table = self.shared.lock_open()?;
+        let mut table = self.lock_open()?;
         let Some(engine) = table.pools.get(name).cloned() else {
-            return table.add(Engine::new(name, self.shared.id, plan, None)).map(drop);
+            return table.add(Engine::new(name, self.id, plan, None)).map(drop);
         };
         drop(table);
         engine.reconfigure(plan)
@@ -117,7 +144,7 @@ impl Registry {
         for (name, config) in &settings.pools {
             name::check(name)?;
             let plan = Plan::new(name, config)?;
-            let table = self.shared.lock_open()?;
+            let table = self.lock_open()?;
             match table.pools.get(name.as_str()) {
                 Some(engine) => engine.check_plan(&plan)?,
                 None => new_pools += 1,
@@ -135,7 +162,7 @@ impl Registry {
     /// Whether to refuse names that were not configured or adopted, so that a typo makes no pool.
     /// It is off by default, and leaves the pools that exist alone.
     pub fn strict(&self, strict: bool) {
-        if let Ok(mut table) = self.shared.lock() {
+        if let Ok(mut table) = self.lock() {
             table.strict = strict;
         }
     }
@@ -161,11 +188,11 @@ impl Registry {
     pub fn adopt(&self, name: &str, pool: threadpool::ThreadPool) -> Result<Pool, Error> {
         name::check(name)?;
         let plan = Plan::new(name, &PoolConfig::new())?;
-        let mut table = self.shared.lock_open()?;
+        let mut table = self.lock_open()?;
         if table.pools.contains_key(name) {
             return Err(Error::NameTaken(name.to_owned()));
         }
-        table.add(Engine::new(name, self.shared.id, plan, Some(Arc::new(pool)))).map(Pool::new)
+        table.add(Engine::new(name, self.id, plan, Some(Arc::new(pool)))).map(Pool::new)
     }
 
     /// The pools, by name.
@@ -183,7 +210,7 @@ impl Registry {
     }
 
     fn engines(&self, pick: fn(&Table) -> Vec<Arc<Engine>>) -> Vec<Arc<Engine>> {
-        let mut engines = self.shared.lock().map(|table| pick(&table)).unwrap_or_default();
+        let mut engines = self.lock().map(|table| pick(&table)).unwrap_or_default();
         engines.sort_by(|a, b| a.name.cmp(&b.name));
         engines
     }
@@ -196,7 +223,7 @@ impl Registry {
 
     /// Like [`shutdown`](Self::shutdown), on these terms.
     pub fn shutdown_with(&self, name: &str, options: ShutdownOptions) -> Option<PoolReport> {
-        let mut table = self.shared.lock().ok()?;
+        let mut table = self.lock().ok()?;
         let engine = Arc::clone(table.pools.get(name)?);
         if table.drain.is_some() {
             drop(table);
@@ -210,7 +237,7 @@ impl Registry {
 
         let _excuse = Excuse::from_drain_of(|pool| pool == engine.id);
         let report = drain.run(&[]).pools().first().cloned();
-        self.shared.lock().ok()?.leaving.retain(|leaving| leaving.id != engine.id);
+        self.lock().ok()?.leaving.retain(|leaving| leaving.id != engine.id);
         report
     }
 
@@ -226,7 +253,7 @@ impl Registry {
     /// Like [`shutdown_all`](Self::shutdown_all), on these terms. It returns when all is done, and at
     /// the latest 50 ms after the grace period and the cancel wait.
     pub fn shutdown_all_with(&self, options: ShutdownOptions) -> ShutdownReport {
-        let Ok(mut table) = self.shared.lock() else {
+        let Ok(mut table) = self.lock() else {
             return ShutdownReport::new(Vec::new(), Default::default());
         };
         let earlier = table.drain.clone();
@@ -234,7 +261,7 @@ impl Registry {
         table.close(&drain);
         drop(table);
 
-        let is_ours = |registry| registry == self.shared.id;
+        let is_ours = |registry| registry == self.id;
         let process_wide = drain.reach() == Reach::Process;
         let _excuse = Excuse::from_drain_of(|pool| process_wide || is_ours(pool.registry));
         let report = if earlier.is_some() { drain.wait() } else { drain.run(&[]) };
@@ -245,7 +272,7 @@ impl Registry {
 
 impl Drop for Registry {
     fn drop(&mut self) {
-        if self.shared.needs_shutdown() {
+        if self.generation.get().is_some() && self.lock_open().is_ok() {
             self.shutdown_all();
         }
     }

@@ -16,5 +16,6 @@ pub(super) fn check(name: &str) -> Result<(), Error> {
 }
 
 pub(super) fn shortened(name: &str) -> &str {
-    &name[..name.floor_char_boundary(MAX_BYTES)]
+    let end = (0..=MAX_BYTES).rfind(|&end| name.is_char_boundary(end));
+    &name[..end.unwrap_or(0)]
 }

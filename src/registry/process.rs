@@ -1,10 +1,9 @@
 //! All the registries of the process, which its ending drains as one.
 
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use super::Registry;
-use super::table::Shared;
+use super::table::Table;
 use crate::ledger::Reach;
 pub(crate) use crate::shutdown::cleanup::{
     abandoned_tasks_running, wait_for_all as wait_for_cleanup, wait_for_reports,
@@ -13,27 +12,24 @@ use crate::shutdown::{self, Drain, ShutdownOptions, ShutdownReport};
 use crate::sync::Mutex;
 use crate::sys::fork::PerProcess;
 
-/// The registry behind `PoolFactory`. It is never dropped.
-pub(crate) static GLOBAL: LazyLock<Registry> = LazyLock::new(Registry::new);
-
 /// Taken before any registry's own lock.
 static PROCESS: PerProcess<Mutex<Process>> = PerProcess::new();
 
 #[derive(Default)]
 struct Process {
-    registries: Vec<Weak<Shared>>,
+    registries: Vec<Weak<Mutex<Table>>>,
     ending: Option<Arc<Drain>>,
     cancelled: bool,
 }
 
 impl Process {
-    fn registries(&self) -> Vec<Arc<Shared>> {
+    fn registries(&self) -> Vec<Arc<Mutex<Table>>> {
         self.registries.iter().filter_map(Weak::upgrade).collect()
     }
 }
 
-/// Notes a registry on its first use. If the process is being drained, it is told to `join`.
-pub(super) fn enrol(registry: &Arc<Shared>, join: impl FnOnce(&Arc<Drain>)) {
+/// Notes a registry on its first use. If the process is being drained, the registry joins that drain.
+pub(super) fn enrol(registry: &Arc<Mutex<Table>>, is_global: bool) {
     let mut process = PROCESS.get().lock();
     let registries = &mut process.registries;
     if registries.len() == registries.capacity() {
@@ -41,7 +37,10 @@ pub(super) fn enrol(registry: &Arc<Shared>, join: impl FnOnce(&Arc<Drain>)) {
         registries.reserve(registries.len());
     }
     registries.push(Arc::downgrade(registry));
-    process.ending.as_ref().filter(|ending| !ending.is_sealed()).map(join);
+    // A private registry that is first used after the drain works, so that hooks can use one.
+    if let Some(ending) = process.ending.as_ref().filter(|it| is_global || !it.is_sealed()) {
+        registry.lock().close(ending);
+    }
 }
 
 pub(crate) struct Ending {
@@ -54,15 +53,12 @@ pub(crate) struct Ending {
 /// Drains all live registries as one. One that is draining already keeps its own deadline, as far as
 /// that lets it end by `limit`.
 pub(crate) fn drain(options: ShutdownOptions, limit: Instant) -> Ending {
-    // Even unused, the global registry must refuse work from now on.
-    drop(GLOBAL.shared.lock());
-
     let ending = Drain::new(options, Reach::Process);
     let mut process = PROCESS.get().lock();
     let registries = process.registries();
     let mut earlier = Vec::new();
     for registry in &registries {
-        let mut table = registry.lock_enrolled();
+        let mut table = registry.lock();
         earlier.extend(table.drain.clone());
         table.close(&ending);
     }
@@ -91,14 +87,13 @@ pub(crate) fn cancel_now() {
     process.cancelled = true;
     let registries = process.registries();
     drop(process);
-    let drains = registries.iter().filter_map(|registry| registry.lock_enrolled().drain.clone());
+    let drains = registries.iter().filter_map(|registry| registry.lock().drain.clone());
     drains.for_each(|drain| drain.cancel_now());
 }
 
 /// What is still queued or running, by pool.
 pub(crate) fn describe_load() -> String {
     let registries = PROCESS.get().lock().registries();
-    let pools =
-        |registry: &Arc<Shared>| registry.lock_enrolled().all().cloned().collect::<Vec<_>>();
+    let pools = |registry: &Arc<Mutex<Table>>| registry.lock().all().cloned().collect::<Vec<_>>();
     shutdown::describe_load(&registries.iter().flat_map(pools).collect::<Vec<_>>())
 }

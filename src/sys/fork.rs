@@ -1,7 +1,7 @@
 //! Telling a forked child from its parent.
 //!
 //! A child inherits memory but no threads, and locks that nobody will ever release. Whatever owns
-//! threads remembers the [`Epoch`] it was made in, and keeps its hands off its locks in any other.
+//! threads remembers the [`ForkGeneration`] it was made in, and keeps its hands off its locks in any other.
 
 use std::marker::PhantomData;
 use std::ptr;
@@ -13,16 +13,16 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// One process in a line of forks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Epoch(u32);
+pub(crate) struct ForkGeneration(u32);
 
-impl Epoch {
+impl ForkGeneration {
     pub(crate) fn current() -> Self {
         #[cfg(unix)]
         count_forks();
         Self(FORKS.load(Ordering::Relaxed))
     }
 
-    /// False in a child that was forked after this epoch was taken.
+    /// False in a child that was forked after this generation was taken.
     #[inline]
     pub(crate) fn is_current(self) -> bool {
         self.0 == FORKS.load(Ordering::Relaxed)
@@ -50,7 +50,7 @@ fn count_forks() {
 /// A static that starts afresh in a forked child.
 pub(crate) struct PerProcess<T> {
     /// Null, or a leaked box.
-    current: AtomicPtr<(Epoch, T)>,
+    current: AtomicPtr<(ForkGeneration, T)>,
     shared: PhantomData<T>,
 }
 
@@ -63,12 +63,12 @@ impl<T: Default + Send + Sync + 'static> PerProcess<T> {
         loop {
             let seen = self.current.load(Ordering::Acquire);
             // SAFETY: a pointer that was stored came from a box that is never freed or written to.
-            if let Some((epoch, value)) = unsafe { seen.as_ref() }
-                && epoch.is_current()
+            if let Some((generation, value)) = unsafe { seen.as_ref() }
+                && generation.is_current()
             {
                 return value;
             }
-            let fresh = Box::into_raw(Box::new((Epoch::current(), T::default())));
+            let fresh = Box::into_raw(Box::new((ForkGeneration::current(), T::default())));
             let stored =
                 self.current.compare_exchange(seen, fresh, Ordering::Release, Ordering::Relaxed);
             if stored.is_err() {

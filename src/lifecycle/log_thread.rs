@@ -19,7 +19,7 @@ const TOTAL_WAIT: Duration = Duration::from_millis(200);
 type Job = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
-pub(super) struct Scribe {
+pub(super) struct LogThread {
     /// The way to the thread, which the first job starts.
     jobs: Option<mpsc::Sender<Job>>,
     /// Set when the latest job is done.
@@ -28,7 +28,7 @@ pub(super) struct Scribe {
     waited: Duration,
 }
 
-impl Scribe {
+impl LogThread {
     pub fn log(&mut self, level: Level, line: String) {
         if level <= log::max_level() {
             self.write(move || contain::log(level, format_args!("{line}")));
