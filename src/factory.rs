@@ -1,25 +1,36 @@
 //! The process-wide registry, as plain functions.
 
-use std::sync::LazyLock;
-
 use crate::config::PoolConfig;
 #[cfg(feature = "serde")]
 use crate::config::Settings;
 use crate::error::Error;
+use crate::lifecycle;
 use crate::pool::Pool;
 use crate::registry::Registry;
 use crate::shutdown::{PoolReport, ShutdownOptions, ShutdownReport};
+use crate::sys::fork::PerProcess;
 use crate::telemetry::Snapshot;
 
+// A registry's first use arranges the drain at exit. That takes the lifecycle, which is built on
+// the registry, so the constructors are here, above both.
 impl Registry {
-    /// The registry behind [`PoolFactory`].
+    /// A registry with no pools.
+    pub fn new() -> Self {
+        Self::private(lifecycle::prepare_for_exit)
+    }
+
+    /// The registry behind [`PoolFactory`]. A forked child gets a fresh one, with the settings of
+    /// its parent's.
     #[inline]
     pub fn global() -> &'static Self {
-        static GLOBAL: LazyLock<Registry> = LazyLock::new(|| {
-            crate::lifecycle::drain_at_exit_by_default();
-            Registry::create(true)
-        });
-        &GLOBAL
+        static GLOBAL: PerProcess<Registry> = PerProcess::new();
+        GLOBAL.get_or_inherit(|parent| Self::global_after(parent, lifecycle::prepare_for_exit))
+    }
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self::new()
     }
 }
 
@@ -114,7 +125,7 @@ impl PoolFactory {
         Registry::global().snapshot()
     }
 
-    /// Drains one pool, and frees its name. `None` if there is no such pool.
+    /// Drains one pool, and then frees its name. `None` if there is no such pool.
     ///
     /// ```
     /// use pool_factory::PoolFactory;
@@ -143,13 +154,13 @@ impl PoolFactory {
         Registry::global().shutdown_all_with(options)
     }
 
-    /// Whether leaving `main`, or `process::exit`, drains the pools and runs the hooks. It is on by
+    /// Whether leaving `main`, or `process::exit`, drains every registry and runs the hooks. It is on by
     /// default, and an installed [`Lifecycle`](crate::Lifecycle) does so either way.
     ///
     /// ```
     /// pool_factory::PoolFactory::drain_at_exit(false);
     /// ```
     pub fn drain_at_exit(on: bool) {
-        crate::lifecycle::set_drain_at_exit(on);
+        lifecycle::set_drain_at_exit(on);
     }
 }

@@ -42,8 +42,6 @@ impl Lifecycle {
 #[must_use = "settings take effect only with `install`"]
 pub struct LifecycleBuilder {
     settings: Settings,
-    signals: Option<Vec<i32>>,
-    drain_on_abort: bool,
 }
 
 impl LifecycleBuilder {
@@ -73,7 +71,8 @@ impl LifecycleBuilder {
     /// The signals to take, even if they are ignored or have other listeners. It may be empty.
     ///
     /// The default on Unix is SIGTERM and SIGINT, with SIGHUP and SIGUSR2 unless they are ignored
-    /// or already handled. On Windows it is 2 (Ctrl-C), 21 (Ctrl-Break) and 15 (console close).
+    /// or the application listens for them, before or after `install`. On Windows it is 2 (Ctrl-C),
+    /// 21 (Ctrl-Break) and 15 (the console closing, or the system or container shutting down).
     ///
     /// ```
     /// # #[cfg(unix)]
@@ -83,7 +82,7 @@ impl LifecycleBuilder {
     /// # Ok::<(), pool_factory::Error>(())
     /// ```
     pub fn signals(mut self, signals: impl IntoIterator<Item = i32>) -> Self {
-        self.signals = Some(signals.into_iter().collect());
+        self.settings.signals = Some(signals.into_iter().collect());
         self
     }
 
@@ -95,11 +94,11 @@ impl LifecycleBuilder {
 
     /// Under `panic = "abort"`, whether a panic on any thread shuts down before it aborts.
     ///
-    /// It is off by default: the panicking thread keeps its locks, so tasks that need them are
-    /// stuck until the deadline, and the others run beside whatever state the panic left. Set any
-    /// panic hook of your own before `install`. Where panics unwind, this has no effect.
+    /// It is on by default. The panicking thread keeps its locks, so tasks that need them are stuck
+    /// until the deadline, and the others run beside whatever state the panic left. Turn it off if
+    /// that is worse than losing the backlog. Where panics unwind, this has no effect.
     pub fn drain_on_abort(mut self, on: bool) -> Self {
-        self.drain_on_abort = on;
+        self.settings.drain_on_abort = on;
         self
     }
 
@@ -107,30 +106,31 @@ impl LifecycleBuilder {
     ///
     /// # Errors
     ///
-    /// - [`Error::InvalidVariable`] if `POOL_FACTORY_BUDGET` or `POOL_FACTORY_GRACE` is no duration.
+    /// - [`Error::InvalidVariable`] if `POOL_FACTORY_BUDGET` or `POOL_FACTORY_GRACE` is no duration,
+    ///   or the budget there is below 100 ms.
     /// - [`Error::InvalidSignal`] if a signal does not exist or cannot be handled.
     /// - [`Error::AlreadyInstalled`] the second time, and [`Error::ShuttingDown`] once it is too late.
     /// - [`Error::Os`] if the OS refuses a thread or a socket.
     pub fn install(mut self) -> Result<Lifecycle, Error> {
         self.settings.apply_environment()?;
-        let mut signals = self.signals.unwrap_or_else(signals::defaults);
-        signals.sort_unstable();
-        signals.dedup();
-        if let Some(&signal) = signals.iter().find(|&&signal| !signals::can_listen(signal)) {
+        let settings = self.settings;
+        if let Some(&signal) =
+            settings.signals.iter().flatten().find(|&&it| !signals::can_listen(it))
+        {
             return Err(Error::InvalidSignal { signal });
         }
+        let drain_on_abort = settings.drain_on_abort && cfg!(panic = "abort");
         registration::before_shutdown(|state| {
-            if state.installed.is_some() {
+            let installed = &monitor().installed;
+            if installed.get().is_some() {
                 return Err(Error::AlreadyInstalled);
             }
-            endings::register_exit_handler(state)?;
-            signals::listen(&signals, &monitor().first_signal, endings::on_signal)
-                .map_err(Error::Os)?;
-            state.installed = Some(self.settings);
+            endings::take_signals(state, &settings)?;
+            state.settings = Some(installed.get_or_init(|| settings));
             Ok(())
         })?;
-        if self.drain_on_abort && cfg!(panic = "abort") {
-            endings::on_aborting_panic();
+        if drain_on_abort {
+            endings::drain_on_aborting_panic();
         }
         Ok(Lifecycle::new())
     }

@@ -10,29 +10,41 @@ use std::{mem, panic, process};
 
 use super::outcome::{Cause, HookEnd};
 use super::running_hook::RunningHook;
+use super::settings::Settings;
 use super::state::{ShutdownState, monitor};
 use super::status::Status;
-use super::{sequence, threads, watchdog};
+use super::{sequence, systemd, threads, watchdog};
 use crate::Error;
 use crate::contain::{panic_message, warn_or_stderr};
 use crate::engine::Excuse;
 use crate::registry::process as pools;
 use crate::sys::exit;
+use crate::sys::signals::{self, Arrival};
 
-/// Signals closer together than this are one request: a launcher forwards the terminal's Ctrl-C.
-const SAME_REQUEST: Duration = Duration::from_secs(1);
+/// A launcher such as `cargo watch` forwards the terminal's Ctrl-C, which then arrives twice. Two
+/// that are closer together than this are one press.
+const SAME_PRESS: Duration = Duration::from_millis(250);
 
 static DRAIN_AT_EXIT: AtomicBool = AtomicBool::new(true);
 
 thread_local! {
     /// The code that we passed to `exit` on this thread, for where the handler is not told it.
     static OWN_CODE: Cell<Option<i32>> = const { Cell::new(None) };
+    /// This thread's panic has asked for the shutdown.
+    static ABORTING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Arranges the shutdown at exit, for the first use of the global registry.
-pub(crate) fn drain_at_exit_by_default() {
-    if let Err(error) = monitor().with(register_exit_handler) {
+/// Arranges the shutdown at exit, on the first use of any registry.
+pub(crate) fn prepare_for_exit() {
+    if let Err(error) = monitor().with(prepare) {
         warn_or_stderr(format_args!("pools will not drain at exit: {error}"));
+    }
+}
+
+/// In a forked child of a process with a `Lifecycle`, takes the same signals from now on.
+pub(super) fn inherit_lifecycle() {
+    if monitor().inherited.is_some() {
+        prepare_for_exit();
     }
 }
 
@@ -40,7 +52,7 @@ pub(crate) fn drain_at_exit_by_default() {
 pub(crate) fn set_drain_at_exit(on: bool) {
     DRAIN_AT_EXIT.store(on, Relaxed);
     if on {
-        drain_at_exit_by_default();
+        prepare_for_exit();
     }
 }
 
@@ -50,7 +62,24 @@ pub(crate) fn request_linger() {
     monitor().with(|state| state.linger_requested = true);
 }
 
-pub(super) fn register_exit_handler(state: &mut ShutdownState) -> Result<(), Error> {
+/// Registers the exit handler, and in a forked child puts the parent's settings in force.
+pub(super) fn prepare(state: &mut ShutdownState) -> Result<(), Error> {
+    match &monitor().inherited {
+        Some(settings) if state.settings.is_none() => {
+            take_signals(state, settings)?;
+            state.settings = Some(settings);
+            Ok(())
+        }
+        _ => register_exit_handler(state),
+    }
+}
+
+pub(super) fn take_signals(state: &mut ShutdownState, settings: &Settings) -> Result<(), Error> {
+    register_exit_handler(state)?;
+    signals::listen(settings.signals.as_deref(), on_signal).map_err(Error::Os)
+}
+
+fn register_exit_handler(state: &mut ShutdownState) -> Result<(), Error> {
     if !state.has_exit_handler {
         exit::at_exit(on_exit).map_err(Error::Os)?;
         state.has_exit_handler = true;
@@ -60,21 +89,36 @@ pub(super) fn register_exit_handler(state: &mut ShutdownState) -> Result<(), Err
 
 /// Notes an ending, and starts the sequence if it is the first. It does not wait.
 pub(super) fn request(cause: Cause) {
+    request_with(cause, |state| state.exit.note(cause));
+}
+
+fn request_with(cause: Cause, note: impl FnOnce(&mut ShutdownState)) {
     let monitor = monitor();
-    let (first, late_budget) = monitor.update(|state| {
-        // So that `main` cannot return from under the sequence, which is worth running regardless.
-        let _ = register_exit_handler(state);
-        let settings = state.installed.unwrap_or_default();
+    let (first, late_budget, now_exiting) = monitor.update(|state| {
+        // The handler keeps `main` from ending the process in the middle of the sequence. If it is
+        // refused, the sequence is still worth running.
+        _ = register_exit_handler(state);
+        let was_exiting = state.exit.is_exiting();
         // A signal that has arrived came first, even if our thread has yet to hear of it.
-        let signal = monitor.signal();
-        for cause in signal.into_iter().chain([cause]) {
-            state.exit.note(cause, settings.after_signal);
+        let signal = signals::first();
+        if let Some(arrival) = signal {
+            state.note_signal(arrival);
         }
-        let cause = signal.unwrap_or(cause);
+        note(state);
+        let cause = signal.map_or(cause, |arrival| Cause::Signal(arrival.signal));
         let exits_late =
             state.outcome.is_some() && state.exit_is_bounded() && state.watched.is_none();
-        (monitor.started_by.set(cause).is_ok().then_some(cause), exits_late.then_some(state.budget))
+        (
+            monitor.started_by.set(cause).is_ok().then_some(cause),
+            exits_late.then_some(state.budget),
+            state.exit.is_exiting() && !was_exiting,
+        )
     });
+    // systemd kills a service that says that it is stopping and then goes on. And a process that has
+    // not called `install` itself may be only a child of the service, with its environment.
+    if now_exiting && monitor.installed.get().is_some() {
+        systemd::notify_stopping();
+    }
     if let Some(cause) = first {
         let start = Instant::now();
         // Not on this thread: it may be a task, or in an exit handler with its thread-locals gone.
@@ -99,41 +143,57 @@ pub(super) fn request_excused(cause: Cause, hook_end: HookEnd) -> Excuse {
     excuse
 }
 
-pub(super) fn on_signal(signal: i32) {
-    let now = Instant::now();
-    let (again, over) = monitor().update(|state| {
-        let again = now - *state.signalled_at.get_or_insert(now) > SAME_REQUEST;
-        if again {
+/// Only Ctrl-C can hurry a shutdown or end the process early, since supervisors repeat their signals.
+fn on_signal(arrival: Arrival) {
+    let (now, signal) = (Instant::now(), arrival.signal);
+    let is_again = |first: &mut Option<Instant>| now - *first.get_or_insert(now) > SAME_PRESS;
+    let (hurry, last_status) = monitor().update(|state| {
+        let after_a_signal = is_again(&mut state.signalled_at);
+        if signal != signals::CTRL_C {
+            return (false, None);
+        }
+        let hurry = is_again(&mut state.ctrl_c_at) && state.outcome.is_none();
+        if hurry {
             state.hurried_at.get_or_insert(now);
         }
-        (again, state.outcome.is_some().then(|| state.exit.status()))
+        // With the sequence over, no work is at stake: only the application or an exit handler is slow.
+        let quit = after_a_signal && state.outcome.is_some();
+        (hurry, quit.then(|| state.exit.status().unwrap_or(Status::Signal(signal))))
     });
-    match (again, over) {
-        (false, _) => request(Cause::Signal(signal)),
-        (true, None) => pools::cancel_now(),
-        // The application, or an exit handler, is in no hurry to finish.
-        (true, Some(status)) => status.unwrap_or(Status::Signal(signal)).die(),
+    if let Some(status) = last_status {
+        status.die();
+    }
+    request_with(Cause::Signal(signal), |state| state.note_signal(arrival));
+    if hurry {
+        pools::cancel_now();
     }
 }
 
 /// Under `panic = "abort"`, where no panic is ever caught, has each one shut down first.
-pub(super) fn on_aborting_panic() {
+pub(super) fn drain_on_aborting_panic() {
     let previous = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
         previous(info);
-        if monitor().with(|state| state.installed.is_some()) {
-            let end = HookEnd::Panicked(panic_message(info.payload()).into());
-            let _excuse = request_excused(Cause::Panic, end);
-            threads::sleep_for_ever();
-        }
+        shut_down_and_abort(panic_message(info.payload()));
     }));
+    // The application may yet replace that hook with one of its own.
+    signals::on_abort_by_panic(|| shut_down_and_abort("see the panic hook's output"));
+}
+
+/// It returns only if the panic is to abort at once.
+fn shut_down_and_abort(message: &str) {
+    let wanted = |state: &mut ShutdownState| state.settings.is_some_and(|it| it.drain_on_abort);
+    if !ABORTING.replace(true) && monitor().with(wanted) {
+        let _excuse = request_excused(Cause::Panic, HookEnd::Panicked(message.into()));
+        threads::sleep_for_ever();
+    }
 }
 
 fn on_exit(code: Option<i32>) {
     let monitor = monitor();
     let ours = monitor.with(|state| {
         let wanted =
-            DRAIN_AT_EXIT.load(Relaxed) || state.installed.is_some() || monitor.cause().is_some();
+            DRAIN_AT_EXIT.load(Relaxed) || state.settings.is_some() || monitor.cause().is_some();
         let ours = state.has_exit_handler && wanted;
         state.leaving |= ours;
         ours
@@ -151,10 +211,10 @@ fn on_exit(code: Option<i32>) {
     }
 }
 
-/// Ends the process if the sequence is over, the end was asked for, and nobody else is seeing to it.
+/// Ends the process if the sequence is over, the end was asked for, and no other thread is ending it.
 fn leave_if_due() {
     let status = monitor().with(|state| {
-        let due = state.outcome.is_some() && state.exit.exiting;
+        let due = state.outcome.is_some() && state.exit.is_exiting();
         (due && !mem::replace(&mut state.leaving, true)).then(|| state.exit.status())?
     });
     match status {
@@ -167,7 +227,7 @@ fn leave_if_due() {
     }
 }
 
-/// What we gave up on must not meet the teardown of C's statics.
+/// Code that the shutdown gave up on may still use C's statics, which exit handlers would destroy.
 fn user_code_is_running() -> bool {
     monitor().with(|state| state.hooks.running().next().is_some())
         || pools::abandoned_tasks_running()

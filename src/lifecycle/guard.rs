@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::hooks::Hook;
+use super::hooks::{Hook, Label};
 use super::milestones::{Ended, Started};
 use super::outcome::{Cause, HookEnd};
 use super::phase::Phase;
@@ -23,6 +23,9 @@ use crate::{Error, ShutdownReport};
 /// the linger, [`Phase::StopIntake`], the drain, [`Phase::Cleanup`], [`Phase::Flush`], and the
 /// logger's flush. Whoever comes second waits for the first, and the first known status stands.
 /// If the drain misses its deadline, a status of 0 becomes 1.
+///
+/// If the application listens for a stop signal too, `StopIntake` stays open until it drops the
+/// guard, calls [`stop`](Self::stop) or [`exit`](Self::exit), or waits for [`ended`](Self::ended).
 ///
 /// ```
 /// use pool_factory::{Lifecycle, Phase, PoolFactory};
@@ -63,6 +66,7 @@ impl Lifecycle {
     /// # Errors
     ///
     /// [`Error::ShuttingDown`] once the shutdown has begun.
+    #[track_caller]
     pub fn hook(
         phase: Phase,
         name: &str,
@@ -88,6 +92,7 @@ impl Lifecycle {
     /// # Errors
     ///
     /// [`Error::ShuttingDown`] once the shutdown has begun.
+    #[track_caller]
     pub fn hook_fallible<E: Display>(
         phase: Phase,
         name: &str,
@@ -97,8 +102,7 @@ impl Lifecycle {
             Ok(()) => HookEnd::Completed,
             Err(error) => HookEnd::Failed(format!("{error:#}")),
         });
-        let name = name.into();
-        registration::add(phase, Hook { name, body })
+        registration::add(phase, Hook { label: Label::new(name), body })
     }
 
     /// Removes a hook without running it, and says whether it was still there.
@@ -140,8 +144,9 @@ impl Lifecycle {
     /// # Errors
     ///
     /// [`Error::ShuttingDown`] once the shutdown has begun.
+    #[track_caller]
     pub fn hold(phase: Phase, name: &str) -> Result<Hold, Error> {
-        registration::hold(phase, name)
+        registration::hold(phase, Label::new(name))
     }
 
     /// Whether the shutdown has begun. It turns true at once and takes no lock: use it for a
@@ -188,7 +193,7 @@ impl Lifecycle {
     }
 
     /// In a hook, what is left of its share of the budget. Elsewhere, what is left for the step
-    /// under way, or `None` before the first. A second signal can cut either short.
+    /// under way, or `None` before the first. A second Ctrl-C can cut either short.
     ///
     /// ```
     /// use pool_factory::{Lifecycle, Phase};
@@ -221,6 +226,7 @@ impl Lifecycle {
     /// # Lifecycle::ended().wait();
     /// ```
     pub fn started(phase: Phase) -> Started {
+        endings::inherit_lifecycle();
         Started::new(phase)
     }
 
@@ -239,6 +245,7 @@ impl Lifecycle {
     /// # Ok::<(), pool_factory::Error>(())
     /// ```
     pub fn ended() -> Ended {
+        endings::inherit_lifecycle();
         Ended::new()
     }
 
@@ -283,10 +290,14 @@ impl Lifecycle {
 
 impl Drop for Lifecycle {
     fn drop(&mut self) {
-        if self.generation.is_current() {
+        // In a forked child, the parent's guard counts once the child has taken over its settings.
+        let taken_over = || {
+            monitor().installed.get().is_none() && monitor().with(|state| state.settings.is_some())
+        };
+        if self.generation.is_current() || taken_over() {
             let cause = if thread::panicking() { Cause::Panic } else { Cause::GuardDropped };
             let _excuse = endings::request_excused(cause, HookEnd::Exited);
-            Self::ended().wait();
+            Ended::new().wait();
         }
     }
 }

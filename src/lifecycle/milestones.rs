@@ -92,8 +92,22 @@ impl Milestone {
     fn is_reached(self, state: &ShutdownState) -> bool {
         match self {
             Self::Start(step) => state.has_reached(step),
-            // Code that was let go now would race the death of the process.
-            Self::End => state.outcome.is_some() && !state.exit.exiting,
+            // If the process is exiting, a caller that went on would be cut off at a random point.
+            Self::End => state.outcome.is_some() && !state.exit.is_exiting(),
+        }
+    }
+
+    /// An application that waits for the end has finished its own handling of a signal.
+    fn add_waiter(self, state: &mut ShutdownState) {
+        if matches!(self, Self::End) {
+            state.end_waiters += 1;
+            state.exit.note_wait_for_end();
+        }
+    }
+
+    fn remove_waiter(self, state: &mut ShutdownState) {
+        if matches!(self, Self::End) {
+            state.end_waiters -= 1;
         }
     }
 
@@ -124,17 +138,23 @@ impl Waiter {
             RunningHook::finish_current(HookEnd::Exited);
             (self.milestone.follows_the_drain()).then(Excuse::from_every_drain)
         });
-        monitor().wait(|_| until, reached)
+        monitor().update(|state| self.milestone.add_waiter(state));
+        let was_reached = monitor().wait(|_| until, reached);
+        monitor().with(|state| self.milestone.remove_waiter(state));
+        was_reached
     }
 
     fn poll(&mut self, cx: &Context<'_>) -> Poll<()> {
         // Cloned and dropped outside the lock.
         let mut waker = Some(cx.waker().clone());
-        monitor().with(|state| {
+        monitor().update(|state| {
             if self.milestone.is_reached(state) {
                 return Poll::Ready(());
             }
-            let key = self.key().unwrap_or_else(|| state.wakers.insert(None));
+            let key = self.key().unwrap_or_else(|| {
+                self.milestone.add_waiter(state);
+                state.wakers.insert(None)
+            });
             self.slot = Some((key, ForkGeneration::current()));
             std::mem::swap(&mut state.wakers[key], &mut waker);
             Poll::Pending
@@ -150,7 +170,10 @@ impl Waiter {
 impl Drop for Waiter {
     fn drop(&mut self) {
         if let Some(key) = self.key() {
-            drop(monitor().with(|state| state.wakers.remove(key)));
+            drop(monitor().with(|state| {
+                self.milestone.remove_waiter(state);
+                state.wakers.remove(key)
+            }));
         }
     }
 }

@@ -19,25 +19,26 @@ mod sequence;
 mod running_hook;
 mod watchdog;
 
+mod notices;
+
 mod state;
 
 mod budget;
 mod hooks;
 mod log_thread;
 mod status;
+mod systemd;
 
 mod outcome;
 
 mod phase;
 mod settings;
-#[cfg(target_os = "linux")]
-mod systemd;
 mod threads;
 
 pub use builder::LifecycleBuilder;
 #[cfg(feature = "zookeeper")]
 pub(crate) use endings::request_linger;
-pub(crate) use endings::{drain_at_exit_by_default, set_drain_at_exit};
+pub(crate) use endings::{prepare_for_exit, set_drain_at_exit};
 pub use guard::Lifecycle;
 pub use milestones::{Ended, Started};
 pub use outcome::{Cause, HookEnd, HookReport, Outcome};

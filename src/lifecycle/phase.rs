@@ -36,6 +36,13 @@ pub(super) enum Step {
     Logger,
 }
 
+impl Step {
+    pub fn phase(self) -> Option<Phase> {
+        let phases = [Phase::Deregister, Phase::StopIntake, Phase::Cleanup, Phase::Flush];
+        phases.into_iter().find(|&phase| Self::from(phase) == self)
+    }
+}
+
 impl From<Phase> for Step {
     fn from(phase: Phase) -> Self {
         match phase {

@@ -1,7 +1,7 @@
 //! Adding and removing hooks and holds, which is allowed until the shutdown begins.
 
 use super::endings;
-use super::hooks::{Hook, Key};
+use super::hooks::{Hook, Key, Label};
 use super::phase::Phase;
 use super::state::{ShutdownState, monitor};
 use crate::Error;
@@ -30,7 +30,7 @@ pub(super) fn add(phase: Phase, hook: Hook) -> Result<HookId, Error> {
     // A refused hook stays here, to be dropped outside the lock.
     let mut hook = Some(hook);
     before_shutdown(|state| {
-        endings::register_exit_handler(state)?;
+        endings::prepare(state)?;
         state.hooks.add(key, hook.take().expect("this closure runs once"));
         Ok(HookId(key))
     })
@@ -41,11 +41,11 @@ pub(super) fn remove(HookId(key): HookId) -> Result<bool, Error> {
     Ok(hook.is_some())
 }
 
-pub(super) fn hold(phase: Phase, name: &str) -> Result<Hold, Error> {
+pub(super) fn hold(phase: Phase, label: Label) -> Result<Hold, Error> {
     let key = Key::new(phase);
     before_shutdown(|state| {
-        endings::register_exit_handler(state)?;
-        state.hooks.hold(key, name.into());
+        endings::prepare(state)?;
+        state.hooks.hold(key, label);
         Ok(Hold { key })
     })
 }

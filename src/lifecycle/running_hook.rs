@@ -26,8 +26,8 @@ thread_local! {
 
 impl RunningHook {
     /// Starts `hook` on a thread of its own, where it can hang or exit without harm.
-    pub fn start(Hook { name, body }: Hook, deadline: Instant) -> Self {
-        let index = monitor().with(|state| state.hooks.start(name));
+    pub fn start(Hook { label, body }: Hook, deadline: Instant) -> Self {
+        let index = monitor().with(|state| state.hooks.start(label));
         let running = Self { index, generation: ForkGeneration::current(), deadline };
         threads::spawn_or_run("shutdown-hook", move || {
             CURRENT.set(Some(running));

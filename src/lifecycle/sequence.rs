@@ -15,7 +15,7 @@ use super::phase::{Phase, Step};
 use super::running_hook::RunningHook;
 use super::settings::Settings;
 use super::state::{ShutdownState, monitor};
-use super::watchdog;
+use super::{notices, watchdog};
 use crate::ShutdownReport;
 use crate::registry::process as pools;
 use crate::sys::signals;
@@ -23,13 +23,13 @@ use crate::sys::signals;
 /// Time for clients and load balancers to learn of the departure.
 const DEFAULT_LINGER: Duration = Duration::from_secs(3);
 
-/// What each hook, a phase's holds and the logger still get after a second signal.
+/// What each hook, a phase's holds and the logger still get after a second Ctrl-C.
 const HURRIED_WAIT: Duration = Duration::from_millis(250);
 
-/// What rescues still get then. They are all that stands between a dropped task and its loss.
+/// What rescues still get then. They get more, since a dropped task is lost without its rescue.
 const HURRIED_RESCUES: Duration = Duration::from_secs(1);
 
-/// How often a wait that a second signal cannot wake looks for one.
+/// How often a wait that a second Ctrl-C cannot wake looks for one.
 const HURRY_CHECK: Duration = Duration::from_millis(50);
 
 pub(super) fn run(cause: Cause, start: Instant) {
@@ -54,7 +54,7 @@ pub(super) fn run(cause: Cause, start: Instant) {
     };
     monitor().advance(|state| {
         state.outcome = Some(outcome);
-        state.exit.settle();
+        state.exit.finish(state.after_signal());
         if !state.exit_is_bounded() {
             state.watched = None;
         }
@@ -71,8 +71,8 @@ struct Sequence {
 impl Sequence {
     fn begin(cause: Cause, start: Instant) -> Self {
         let mut log = LogThread::default();
-        let installed = monitor().with(|state| state.installed);
-        let settings = installed.unwrap_or_else(|| {
+        let installed = monitor().with(|state| state.settings);
+        let settings = installed.cloned().unwrap_or_else(|| {
             let mut settings = Settings::default();
             if let Err(error) = settings.apply_environment() {
                 log.warn(format!("{error}; using the default"));
@@ -85,17 +85,10 @@ impl Sequence {
         // A program that merely uses a pool has no need to hear that it is exiting.
         let level = installed.map_or(Level::Debug, |_| Level::Info);
         log.log(level, format!("shutting down on {cause}"));
-        // Without `install` this may be a mere child of the service, with its environment.
-        #[cfg(target_os = "linux")]
-        if installed.is_some()
-            && let Err(error) = super::systemd::notify_stopping()
-        {
-            log.warn(format!("systemd was not told of the shutdown: {error}"));
-        }
 
         let budget = monitor().with(|state| {
             let linger = (settings.linger).unwrap_or_else(|| default_linger(cause, state));
-            let in_use = |phase| state.hooks.in_use(phase);
+            let in_use = |phase| state.hooks.has_hooks(phase) || state.is_held(phase);
             Budget::new(start, settings.budget, linger, settings.shutdown, in_use)
         });
         Self { budget, log, hooks: Vec::new(), overdue_holds: Vec::new() }
@@ -112,8 +105,7 @@ impl Sequence {
     /// Hooks come before holds, since a hook may be what tells a holder to finish.
     fn phase(&mut self, phase: Phase) {
         let window = self.enter(phase.into());
-        let (hooks, held) =
-            monitor().with(|state| (state.hooks.take(phase), state.hooks.is_held(phase)));
+        let (hooks, held) = monitor().with(|state| (state.hooks.take(phase), state.is_held(phase)));
         let mut waits = u32::try_from(hooks.len() + usize::from(held)).unwrap_or(u32::MAX);
         let kept = budget::kept_for_each(window.length(), waits);
         for hook in hooks {
@@ -124,11 +116,14 @@ impl Sequence {
     }
 
     fn hook(&mut self, phase: Phase, hook: Hook, window: Window) {
-        let name = hook.name.clone();
+        let name = hook.label.name.clone();
         let running =
             RunningHook::start(hook, monitor().with(|state| window.end(state, HURRIED_WAIT)));
         window.wait(HURRIED_WAIT, |state| running.end(state).is_some());
-        let end = monitor().with(|state| running.end(state).cloned());
+        let end = monitor().with(|state| {
+            state.hooks.stop_awaiting();
+            running.end(state).cloned()
+        });
         let report = HookReport {
             phase,
             name,
@@ -143,8 +138,11 @@ impl Sequence {
     }
 
     fn holds(&mut self, phase: Phase, window: Window) {
-        window.wait(HURRIED_WAIT, |state| !state.hooks.is_held(phase));
-        let names: Vec<_> = monitor().with(|state| state.hooks.holds(phase).cloned().collect());
+        window.wait(HURRIED_WAIT, |state| !state.is_held(phase));
+        let names: Vec<_> = monitor().with(|state| {
+            let names = state.hooks.holds(phase).map(|hold| hold.name.clone());
+            names.chain(state.own_listener(phase)).collect()
+        });
         for name in names {
             let line = format!("{phase} hold {name:?} was not released in time");
             self.log.warn(line);
@@ -166,9 +164,12 @@ impl Sequence {
         let options = self.budget.drain_options(window.length());
         let ending = pools::drain(options, window.deadline);
         self.log.follow_reports();
+        notices::announce_losses(&ending.latest);
         let report = ending.report.clone();
         monitor().with(|state| {
-            state.exit.failed |= ending.missed_deadline;
+            if ending.missed_deadline {
+                state.exit.note_lost_work();
+            }
             state.report = Some(report);
         });
         ending.report
@@ -189,7 +190,7 @@ impl Sequence {
         if let Some(flushed) = self.log.flush()
             && !window.poll(HURRIED_WAIT, |until| flushed.wait(Some(until)))
         {
-            watchdog::write_to_stderr("the logger is stuck, and was not flushed".into());
+            notices::write_to_stderr("the logger is stuck, and was not flushed".into());
         }
     }
 }
@@ -203,7 +204,7 @@ fn default_linger(cause: Cause, state: &ShutdownState) -> Duration {
     }
 }
 
-/// The time that one wait has. A second signal cuts it to a `hurried` length.
+/// The time that one wait has. A second Ctrl-C cuts it to a `hurried` length.
 #[derive(Clone, Copy)]
 struct Window {
     start: Instant,

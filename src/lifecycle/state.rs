@@ -1,7 +1,6 @@
-//! The one state that a process's shutdown has, and the ways to change it and wait on it.
+//! The state of the process's one shutdown, and the monitor through which it is used and awaited.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -9,24 +8,31 @@ use slab::Slab;
 
 use super::hooks::Hooks;
 use super::outcome::{Cause, Outcome};
-use super::phase::Step;
-use super::settings::Settings;
+use super::phase::{Phase, Step};
+use super::settings::{AfterSignal, Settings};
 use super::status::ExitDecision;
 use crate::ShutdownReport;
 use crate::contain::wake;
 use crate::sync::{self, Condvar, Mutex};
 use crate::sys::fork::PerProcess;
+use crate::sys::signals::{self, Arrival};
 
-/// A forked child starts afresh: its parent's hooks, settings and shutdown are not its own.
+/// A forked child gets a fresh monitor: its parent's hooks and shutdown are not its own.
 pub(super) fn monitor() -> &'static Monitor {
     static MONITOR: PerProcess<Monitor> = PerProcess::new();
-    MONITOR.get()
+    MONITOR.get_or_inherit(|parent| Monitor {
+        inherited: parent.and_then(|it| it.installed.get().or(it.inherited.as_ref())).cloned(),
+        ..Monitor::default()
+    })
 }
 
+/// The [`ShutdownState`] with its lock and condition variable, and what is read without the lock.
 #[derive(Default)]
 pub(super) struct Monitor {
-    /// The first signal to arrive, or 0. Its handler writes this, before any thread has heard.
-    pub first_signal: AtomicI32,
+    /// What `install` was given in this process. It is set under the lock.
+    pub installed: OnceLock<Settings>,
+    /// What `install` was given in the process that this one was forked from.
+    pub inherited: Option<Settings>,
     /// Set under the lock by the request that starts the sequence.
     pub started_by: OnceLock<Cause>,
     state: Mutex<ShutdownState>,
@@ -36,8 +42,8 @@ pub(super) struct Monitor {
 /// Guarded by [`Monitor::state`]. Hooks and wakers are user code: run and drop them outside it.
 #[derive(Default)]
 pub(super) struct ShutdownState {
-    /// Set by `install`.
-    pub installed: Option<Settings>,
+    /// The settings in force: those of `install`, or the inherited ones once a child uses them.
+    pub settings: Option<&'static Settings>,
     /// This process has registered the exit handler.
     pub has_exit_handler: bool,
     /// A service is registered, so that clients need time to learn of its departure.
@@ -56,14 +62,18 @@ pub(super) struct ShutdownState {
     pub leaving: bool,
     /// When the first signal was heard.
     pub signalled_at: Option<Instant>,
-    /// When a second signal asked to skip the waiting.
+    /// When the first Ctrl-C was heard.
+    pub ctrl_c_at: Option<Instant>,
+    /// When a second Ctrl-C asked to skip the waiting.
     pub hurried_at: Option<Instant>,
-    /// The budget, with the environment's say. Set when the sequence begins.
+    /// The budget, after any override from the environment. Set when the sequence begins.
     pub budget: Duration,
     /// `Lifecycle::exit` has been called.
     pub told_to_exit: bool,
-    /// The end of the budget that a watchdog is keeping. Changing it calls that watchdog off.
+    /// The end of the budget that a watchdog is enforcing. Changing it stops that watchdog.
     pub watched: Option<Instant>,
+    /// How many threads and futures are waiting for the end of the shutdown.
+    pub end_waiters: usize,
     /// A slot for each future that has been polled and not dropped.
     pub wakers: Slab<Option<Waker>>,
 }
@@ -72,7 +82,29 @@ impl ShutdownState {
     /// Whether the budget also covers what follows the sequence. An application that merely uses
     /// a pool has not asked us to bound its exit handlers.
     pub fn exit_is_bounded(&self) -> bool {
-        self.exit.exiting && (self.installed.is_some() || self.told_to_exit)
+        self.exit.is_exiting() && (self.settings.is_some() || self.told_to_exit)
+    }
+
+    pub fn after_signal(&self) -> AfterSignal {
+        self.settings.map(|settings| settings.after_signal).unwrap_or_default()
+    }
+
+    pub fn note_signal(&mut self, arrival: Arrival) {
+        self.exit.note_signal(arrival, self.after_signal());
+        if self.end_waiters > 0 {
+            self.exit.note_wait_for_end();
+        }
+    }
+
+    /// Whether `phase` still has to wait for a hold, or for the application's own signal handling.
+    pub fn is_held(&self, phase: Phase) -> bool {
+        self.hooks.is_held(phase) || self.own_listener(phase).is_some()
+    }
+
+    /// The name under which the application's own signal handling keeps `phase` open, if it does.
+    pub fn own_listener(&self, phase: Phase) -> Option<String> {
+        let signal = self.exit.signal_left_to_application().filter(|_| phase == Phase::StopIntake);
+        Some(format!("the application's own handling of {}", Cause::Signal(signal?)))
     }
 
     pub fn has_reached(&self, step: Step) -> bool {
@@ -83,12 +115,7 @@ impl ShutdownState {
 impl Monitor {
     /// Why the process is stopping, from the moment that a signal's handler has run.
     pub fn cause(&self) -> Option<Cause> {
-        self.started_by.get().copied().or_else(|| self.signal())
-    }
-
-    pub fn signal(&self) -> Option<Cause> {
-        let signal = self.first_signal.load(SeqCst);
-        (signal != 0).then_some(Cause::Signal(signal))
+        self.started_by.get().copied().or_else(|| Some(Cause::Signal(signals::first()?.signal)))
     }
 
     /// Uses the state in a way that nobody is waiting for.

@@ -3,27 +3,33 @@
 //! The sequence bounds each of its own waits. This is for what it cannot bound, such as an exit
 //! handler of another library that never returns.
 
-use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use super::phase::Step;
 use super::state::{ShutdownState, monitor};
-use super::{budget, threads};
+use super::{budget, notices, threads};
 use crate::contain::{contain, warn_or_stderr};
 use crate::registry::process as pools;
 
 /// A sequence that used all of its budget still has to flush output and leave.
 const SLACK: Duration = Duration::from_millis(250);
 
-/// How long the last words may take.
+/// How long the logger may take over the last line.
 const WRITE_WAIT: Duration = Duration::from_millis(100);
 
-/// Keeps `budget`, from `start` until [`ShutdownState::watched`] is changed.
+/// Enforces `budget`, from `start` until [`ShutdownState::watched`] is changed.
 pub(super) fn watch(start: Instant, budget: Duration) {
     let end = budget::end(start, budget);
     monitor().update(|state| state.watched = Some(end));
     // With no thread to be had, the sequence's own deadlines are all that is left.
     let _ = threads::spawn("shutdown-watch", move || {
+        // Most shutdowns are over sooner, and need no thread for notices.
+        let first_notice = end.min(start + notices::QUIET);
+        if !monitor().wait(|_| Some(first_notice), |state| state.outcome.is_some())
+            && first_notice < end
+        {
+            _ = threads::spawn("shutdown-notice", move || notices::announce_waits(start));
+        }
         if !monitor().wait(|_| Some(end + SLACK), |state| state.watched != Some(end)) {
             give_up(budget);
         }
@@ -39,16 +45,9 @@ fn give_up(budget: Duration) -> ! {
         contain("the logger's flush", || log::logger().flush());
     });
     if !logged {
-        write_to_stderr(brief);
+        notices::write_to_stderr(brief);
     }
     status.die()
-}
-
-/// Writes to stderr what the logger is in no state to take.
-pub(super) fn write_to_stderr(line: String) {
-    threads::attempt(WRITE_WAIT, move || {
-        let _ = writeln!(io::stderr(), "pool-factory: {line}");
-    });
 }
 
 fn stuck_in(state: &ShutdownState) -> String {
@@ -64,7 +63,7 @@ fn stuck_in(state: &ShutdownState) -> String {
         Some((Step::Flush, _)) => "Flush",
         Some((Step::Logger, _)) => "the logger",
     };
-    let hooks: Vec<_> = state.hooks.running().collect();
+    let hooks: Vec<_> = state.hooks.running().map(|hook| &hook.name).collect();
     if hooks.is_empty() {
         place.into()
     } else {

@@ -1,6 +1,8 @@
 //! Names to pools, and one owner who ends them all.
 
 mod cache;
+mod closing;
+mod inherited;
 mod name;
 pub(crate) mod process;
 mod table;
@@ -8,6 +10,7 @@ mod table;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use inherited::ForkSafeConfig;
 use table::Table;
 
 #[cfg(feature = "serde")]
@@ -25,7 +28,7 @@ use crate::telemetry::Snapshot;
 /// A set of named pools that shut down together.
 ///
 /// [`PoolFactory`](crate::PoolFactory) is the process-wide one. Make a private one for a test, a
-/// library or a tenant. Dropping it shuts its pools down.
+/// library or a tenant. Dropping it shuts its pools down, and so does the end of the process.
 ///
 /// ```
 /// use pool_factory::Registry;
@@ -37,35 +40,62 @@ use crate::telemetry::Snapshot;
 /// ```
 pub struct Registry {
     id: u64,
-    is_global: bool,
     /// The process in which the registry was first used.
     generation: OnceLock<ForkGeneration>,
+    /// Arranges the drain at exit. It is passed in because the lifecycle is built on this module.
+    on_first_use: fn(),
     /// The list of the process's registries has a weak reference to it.
     table: Arc<Mutex<Table>>,
-}
-
-impl Default for Registry {
-    fn default() -> Self {
-        Self::new()
-    }
+    /// The settings so far, for a forked child. Only the global registry keeps them.
+    for_children: Option<ForkSafeConfig>,
 }
 
 impl Registry {
-    /// A registry with no pools.
-    pub fn new() -> Self {
-        Self::create(false)
+    pub(crate) fn private(on_first_use: fn()) -> Self {
+        let (generation, table) = Default::default();
+        Self { id: unique_id(), generation, on_first_use, table, for_children: None }
     }
 
-    pub(crate) fn create(is_global: bool) -> Self {
-        Self { id: unique_id(), is_global, generation: OnceLock::new(), table: Arc::default() }
+    /// The global registry of this process. In a forked child, it has the settings of the parent's.
+    pub(crate) fn global_after(parent: Option<&Self>, on_first_use: fn()) -> Self {
+        let inherited = parent.and_then(|parent| Some(parent.for_children.as_ref()?.read()));
+        let mut registry = Self::private(on_first_use);
+        registry.for_children = Some(ForkSafeConfig::new(inherited.unwrap_or_default()));
+        registry
     }
 
     fn lock(&self) -> Result<Guard<'_, Table>, Error> {
+        let mut first_use = false;
         let generation = self.generation.get_or_init(|| {
-            process::enrol(&self.table, self.is_global);
+            first_use = true;
+            self.make_inherited_pools();
+            process::enrol(&self.table, self.for_children.is_some());
             ForkGeneration::current()
         });
+        if first_use {
+            // It may log, and a logger may use this registry, so it is not part of the above.
+            (self.on_first_use)();
+        }
         if generation.is_current() { Ok(self.table.lock()) } else { Err(Error::Forked) }
+    }
+
+    fn make_inherited_pools(&self) {
+        let Some(inherited) = self.for_children.as_ref().map(ForkSafeConfig::read) else { return };
+        let mut table = self.table.lock();
+        table.strict = inherited.strict;
+        for (name, config) in &inherited.pools {
+            // The parent accepted the same pools, so neither step fails.
+            if let Ok(plan) = Plan::new(name, config) {
+                _ = table.add(Engine::new(name, self.id, plan, None));
+            }
+        }
+    }
+
+    /// Notes a pool's settings for a forked child.
+    fn keep_for_children(&self, name: &str, config: &PoolConfig) {
+        if let Some(kept) = &self.for_children {
+            kept.change(|kept| kept.pools.insert(name.into(), config.clone()));
+        }
     }
 
     fn lock_open(&self) -> Result<Guard<'_, Table>, Error> {
@@ -112,7 +142,12 @@ impl Registry {
         match table.pools.get(name) {
             Some(engine) => Ok(Arc::clone(engine)),
             None if table.strict => Err(Error::NotConfigured(name.to_owned())),
-            None => table.add(Engine::new(name, self.id, Plan::by_name(name), None)),
+            None => {
+                let engine = table.add(Engine::new(name, self.id, Plan::by_name(name), None))?;
+                // The table is still locked, so that this cannot overwrite a later `configure`.
+                self.keep_for_children(name, &PoolConfig::by_name());
+                Ok(engine)
+            }
         }
     }
 
@@ -126,11 +161,15 @@ impl Registry {
         name::check(name)?;
         let plan = Plan::new(name, &config)?;
         let mut table = self.lock_open()?;
-        let Some(engine) = table.pools.get(name).cloned() else {
-            return table.add(Engine::new(name, self.id, plan, None)).map(drop);
-        };
-        drop(table);
-        engine.reconfigure(plan)
+        if let Some(engine) = table.pools.get(name).cloned() {
+            drop(table);
+            engine.reconfigure(plan)?;
+        } else {
+            table.add(Engine::new(name, self.id, plan, None))?;
+            drop(table);
+        }
+        self.keep_for_children(name, &config);
+        Ok(())
     }
 
     /// [Configures](Self::configure) each pool of a configuration file, once all have been checked.
@@ -155,7 +194,9 @@ impl Registry {
             .pools
             .iter()
             .try_for_each(|(name, config)| self.configure(name, config.clone()))?;
-        settings.strict.inspect(|&strict| self.strict(strict));
+        if let Some(strict) = settings.strict {
+            self.strict(strict);
+        }
         Ok(())
     }
 
@@ -164,6 +205,9 @@ impl Registry {
     pub fn strict(&self, strict: bool) {
         if let Ok(mut table) = self.lock() {
             table.strict = strict;
+            if let Some(kept) = &self.for_children {
+                kept.change(|kept| kept.strict = strict);
+            }
         }
     }
 
@@ -192,80 +236,116 @@ impl Registry {
         if table.pools.contains_key(name) {
             return Err(Error::NameTaken(name.to_owned()));
         }
-        table.add(Engine::new(name, self.id, plan, Some(Arc::new(pool)))).map(Pool::new)
+        // A forked child has none of these threads, and gets as many of its own.
+        let in_a_child = PoolConfig::new().max_threads(pool.max_count());
+        let engine = table.add(Engine::new(name, self.id, plan, Some(Arc::new(pool))))?;
+        self.keep_for_children(name, &in_a_child);
+        Ok(Pool::new(engine))
     }
 
     /// The pools, by name.
     pub fn pools(&self) -> Vec<Pool> {
-        self.engines(|table| table.pools.values().cloned().collect())
-            .into_iter()
-            .map(Pool::new)
-            .collect()
+        self.engines().into_iter().map(Pool::new).collect()
     }
 
     /// Each pool's load, and what its running tasks are.
     pub fn snapshot(&self) -> Snapshot {
-        let engines = self.engines(|table| table.all().cloned().collect());
-        Snapshot { pools: engines.iter().map(Engine::snapshot).collect() }
+        Snapshot { pools: self.engines().iter().map(Engine::snapshot).collect() }
     }
 
-    fn engines(&self, pick: fn(&Table) -> Vec<Arc<Engine>>) -> Vec<Arc<Engine>> {
-        let mut engines = self.lock().map(|table| pick(&table)).unwrap_or_default();
+    fn engines(&self) -> Vec<Arc<Engine>> {
+        let mut engines = self.lock().map(|table| table.engines()).unwrap_or_default();
         engines.sort_by(|a, b| a.name.cmp(&b.name));
         engines
     }
 
-    /// Drains one pool with the default options, and frees its name and settings. `None` if there is
-    /// no such pool.
+    /// Drains one pool with the default options, and then frees its name and settings. `None` if
+    /// there is no such pool. If the pool is draining already, this waits for that drain.
     pub fn shutdown(&self, name: &str) -> Option<PoolReport> {
-        self.shutdown_with(name, ShutdownOptions::new())
+        self.close_pool(name, None)
     }
 
-    /// Like [`shutdown`](Self::shutdown), on these terms.
+    /// Like [`shutdown`](Self::shutdown), on these terms. If the pool is draining already, the
+    /// earlier of the two deadlines holds for it.
     pub fn shutdown_with(&self, name: &str, options: ShutdownOptions) -> Option<PoolReport> {
+        self.close_pool(name, Some(options))
+    }
+
+    fn close_pool(&self, name: &str, options: Option<ShutdownOptions>) -> Option<PoolReport> {
         let mut table = self.lock().ok()?;
         let engine = Arc::clone(table.pools.get(name)?);
-        if table.drain.is_some() {
-            drop(table);
-            return self.shutdown_all().pools().iter().find(|pool| pool.id == engine.id).cloned();
-        }
-        let drain = Drain::new(options, Reach::Pool);
-        drain.enlist([&engine]);
-        table.pools.remove(name);
-        table.leaving.push(Arc::clone(&engine));
+        let earlier = table.pool_drains.get(name).or(table.drain.as_ref()).cloned();
+        let drain = earlier.clone().unwrap_or_else(|| {
+            let drain = Drain::new(options.unwrap_or_default(), Reach::Pool);
+            drain.enlist([&engine]);
+            table.pool_drains.insert(name.into(), Arc::clone(&drain));
+            drain
+        });
         drop(table);
 
-        let _excuse = Excuse::from_drain_of(|pool| pool == engine.id);
-        let report = drain.run(&[]).pools().first().cloned();
-        self.lock().ok()?.leaving.retain(|leaving| leaving.id != engine.id);
-        report
+        let _excuse = self.excuse_from(&drain, Some(&engine));
+        let report = match earlier {
+            Some(_) => closing::join(&drain, Reach::Pool, options, || vec![Arc::clone(&engine)]),
+            None => drain.run(&[]).clone(),
+        };
+        self.free_name(name, &drain);
+        report.pools().iter().find(|pool| pool.id == engine.id).cloned()
+    }
+
+    /// Each caller of `shutdown` does this, so that the name is free whichever returns first.
+    fn free_name(&self, name: &str, drain: &Arc<Drain>) {
+        let mut table = self.table.lock();
+        if table.pool_drains.get(name).is_some_and(|current| Arc::ptr_eq(current, drain)) {
+            table.pool_drains.remove(name);
+            // The caller still has the engine, so none of its hooks is dropped under the lock.
+            table.pools.remove(name);
+            if let Some(kept) = &self.for_children {
+                kept.change(|kept| kept.pools.remove(name));
+            }
+        }
+    }
+
+    /// Keeps `drain` from waiting for the calling task, which is about to wait for `drain`.
+    fn excuse_from(&self, drain: &Drain, engine: Option<&Engine>) -> Excuse {
+        Excuse::from_drain_of(|pool| match drain.reach() {
+            Reach::Process => true,
+            Reach::Registry => pool.registry == self.id,
+            _ => engine.is_some_and(|engine| pool == engine.id),
+        })
     }
 
     /// Closes intake on all pools, lets them drain side by side for up to 10 s, cancels what is
-    /// left, and reports.
+    /// left, and reports. If they are draining already, this waits for that drain.
     ///
     /// It is final: no `get` revives a pool. Every caller, concurrent or later, gets the report of
     /// that one drain. A task that calls it is not waited for, and the tasks behind it still run.
     pub fn shutdown_all(&self) -> ShutdownReport {
-        self.shutdown_all_with(ShutdownOptions::new())
+        self.close_all(None)
     }
 
     /// Like [`shutdown_all`](Self::shutdown_all), on these terms. It returns when all is done, and at
-    /// the latest 50 ms after the grace period and the cancel wait.
+    /// the latest 50 ms after the grace period and the cancel wait. If the pools are draining
+    /// already, the earlier of the two deadlines holds for them.
     pub fn shutdown_all_with(&self, options: ShutdownOptions) -> ShutdownReport {
+        self.close_all(Some(options))
+    }
+
+    fn close_all(&self, options: Option<ShutdownOptions>) -> ShutdownReport {
         let Ok(mut table) = self.lock() else {
             return ShutdownReport::new(Vec::new(), Default::default());
         };
         let earlier = table.drain.clone();
-        let drain = earlier.clone().unwrap_or_else(|| Drain::new(options, Reach::Registry));
+        let drain = (earlier.clone())
+            .unwrap_or_else(|| Drain::new(options.unwrap_or_default(), Reach::Registry));
         table.close(&drain);
         drop(table);
 
-        let is_ours = |registry| registry == self.id;
-        let process_wide = drain.reach() == Reach::Process;
-        let _excuse = Excuse::from_drain_of(|pool| process_wide || is_ours(pool.registry));
-        let report = if earlier.is_some() { drain.wait() } else { drain.run(&[]) };
-        let ours = report.pools().iter().filter(|pool| is_ours(pool.id.registry));
+        let _excuse = self.excuse_from(&drain, None);
+        let report = match earlier {
+            Some(_) => closing::join(&drain, Reach::Registry, options, || self.engines()),
+            None => drain.run(&[]).clone(),
+        };
+        let ours = report.pools().iter().filter(|pool| pool.id.registry == self.id);
         ShutdownReport::new(ours.cloned().collect(), report.elapsed())
     }
 }

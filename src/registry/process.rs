@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use super::table::Table;
+use crate::engine::{Engine, PoolSnapshot};
 use crate::ledger::Reach;
 pub(crate) use crate::shutdown::cleanup::{
     abandoned_tasks_running, wait_for_all as wait_for_cleanup, wait_for_reports,
@@ -43,9 +44,12 @@ pub(super) fn enrol(registry: &Arc<Mutex<Table>>, is_global: bool) {
     }
 }
 
+/// What the last drain of the process did.
 pub(crate) struct Ending {
-    /// Of all live registries, those that were drained earlier too.
+    /// Of all live registries, also those that were drained earlier.
     pub(crate) report: ShutdownReport,
+    /// Of the pools whose drain had not ended before this one began.
+    pub(crate) latest: ShutdownReport,
     /// It ignores the drains that the application began itself: it has their reports.
     pub(crate) missed_deadline: bool,
 }
@@ -72,11 +76,15 @@ pub(crate) fn drain(options: ShutdownOptions, limit: Instant) -> Ending {
             drain.cancel_now();
         }
     }
+    let unfinished: Vec<_> = earlier.iter().filter(|drain| !drain.is_done()).cloned().collect();
     let own = ending.run(&earlier);
-    let reports = earlier.iter().map(|drain| drain.wait()).chain([own]);
-    let pools = reports.flat_map(|report| report.pools().to_vec()).collect();
+    let together_with = |others: &[Arc<Drain>]| {
+        let reports = others.iter().map(|drain| drain.wait()).chain([own]);
+        ShutdownReport::new(reports.flat_map(|it| it.pools().to_vec()).collect(), own.elapsed())
+    };
     Ending {
-        report: ShutdownReport::new(pools, own.elapsed()),
+        report: together_with(&earlier),
+        latest: together_with(&unfinished),
         missed_deadline: !own.met_deadline(),
     }
 }
@@ -93,7 +101,15 @@ pub(crate) fn cancel_now() {
 
 /// What is still queued or running, by pool.
 pub(crate) fn describe_load() -> String {
+    shutdown::describe_load(&engines())
+}
+
+/// A snapshot of each pool of every registry.
+pub(crate) fn snapshots() -> Vec<PoolSnapshot> {
+    engines().iter().map(Engine::snapshot).collect()
+}
+
+fn engines() -> Vec<Arc<Engine>> {
     let registries = PROCESS.get().lock().registries();
-    let pools = |registry: &Arc<Mutex<Table>>| registry.lock().all().cloned().collect::<Vec<_>>();
-    shutdown::describe_load(&registries.iter().flat_map(pools).collect::<Vec<_>>())
+    registries.iter().flat_map(|registry| registry.lock().engines()).collect()
 }

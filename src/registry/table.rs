@@ -14,8 +14,8 @@ const MAX_POOLS: usize = 4096;
 #[derive(Default)]
 pub(super) struct Table {
     pub(super) pools: HashMap<Box<str>, Arc<Engine>>,
-    /// Pools that have given up their names, and are still draining.
-    pub(super) leaving: Vec<Arc<Engine>>,
+    /// The drains of single pools. Such a pool keeps its name until its drain has ended.
+    pub(super) pool_drains: HashMap<Box<str>, Arc<Drain>>,
     pub(super) strict: bool,
     /// The one drain of all the pools, once it has begun.
     pub(super) drain: Option<Arc<Drain>>,
@@ -41,12 +41,12 @@ impl Table {
     /// Closes every pool for `drain`, unless an earlier drain has.
     pub(super) fn close(&mut self, drain: &Arc<Drain>) {
         if self.drain.is_none() {
-            drain.enlist(self.all());
+            drain.enlist(self.pools.values());
             self.drain = Some(Arc::clone(drain));
         }
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = &Arc<Engine>> {
-        self.pools.values().chain(&self.leaving)
+    pub(super) fn engines(&self) -> Vec<Arc<Engine>> {
+        self.pools.values().cloned().collect()
     }
 }

@@ -86,6 +86,11 @@ impl Drain {
         self.report.get().expect("the report is stored before the latch is set")
     }
 
+    /// Like `wait`, but gives up at `until`.
+    pub(crate) fn wait_until(&self, until: Option<Instant>) -> Option<&ShutdownReport> {
+        self.done.wait(until).then(|| self.wait())
+    }
+
     pub(crate) fn reach(&self) -> Reach {
         self.terms.reach
     }
@@ -110,6 +115,13 @@ impl Drain {
         let left = limit.saturating_duration_since(Instant::now());
         let deadline = limit - self.options.cancel_wait.min(left / 2);
         self.hurry(Schedule { deadline: Some(deadline), end: Some(limit) });
+    }
+
+    /// Has the drain be over no later than one that began now with these options.
+    pub(crate) fn shorten_to(&self, options: ShutdownOptions) {
+        let deadline = Instant::now().checked_add(options.grace);
+        let end = deadline.and_then(|deadline| deadline.checked_add(options.cancel_wait));
+        self.hurry(Schedule { deadline, end });
     }
 
     fn hurry(&self, to: Schedule) {

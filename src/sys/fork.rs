@@ -1,7 +1,8 @@
 //! Telling a forked child from its parent.
 //!
-//! A child inherits memory but no threads, and locks that nobody will ever release. Whatever owns
-//! threads remembers the [`ForkGeneration`] it was made in, and keeps its hands off its locks in any other.
+//! A child inherits memory but no threads, so a lock that was held at the fork is never released.
+//! Whatever owns threads remembers the [`ForkGeneration`] in which it was made, and takes none of
+//! its locks in any other.
 
 use std::marker::PhantomData;
 use std::ptr;
@@ -54,27 +55,51 @@ pub(crate) struct PerProcess<T> {
     shared: PhantomData<T>,
 }
 
-impl<T: Default + Send + Sync + 'static> PerProcess<T> {
+impl<T: Send + Sync + 'static> PerProcess<T> {
     pub(crate) const fn new() -> Self {
         Self { current: AtomicPtr::new(ptr::null_mut()), shared: PhantomData }
     }
 
-    pub(crate) fn get(&self) -> &'static T {
+    pub(crate) fn get(&self) -> &'static T
+    where
+        T: Default,
+    {
+        self.get_or_inherit(|_| T::default())
+    }
+
+    /// This process's value, if it has been made. It is safe to call in a signal handler.
+    #[inline]
+    pub(crate) fn peek(&self) -> Option<&'static T> {
+        // SAFETY: a pointer that was stored came from a box that is never freed or written to.
+        let (generation, value) = unsafe { self.current.load(Ordering::Acquire).as_ref() }?;
+        generation.is_current().then_some(value)
+    }
+
+    /// On first use, `make` gets the value of the nearest ancestor that had one, and must wait for
+    /// none of that value's locks. Several threads may call it, and one result is kept.
+    #[inline]
+    pub(crate) fn get_or_inherit(&self, make: impl Fn(Option<&T>) -> T) -> &'static T {
         loop {
-            let seen = self.current.load(Ordering::Acquire);
-            // SAFETY: a pointer that was stored came from a box that is never freed or written to.
-            if let Some((generation, value)) = unsafe { seen.as_ref() }
-                && generation.is_current()
-            {
-                return value;
+            match self.peek() {
+                Some(value) => return value,
+                None => self.replace_inherited(&make),
             }
-            let fresh = Box::into_raw(Box::new((ForkGeneration::current(), T::default())));
-            let stored =
-                self.current.compare_exchange(seen, fresh, Ordering::Release, Ordering::Relaxed);
-            if stored.is_err() {
-                // SAFETY: `fresh` came from the box above, and no other thread has seen it.
-                drop(unsafe { Box::from_raw(fresh) });
-            }
+        }
+    }
+
+    #[cold]
+    fn replace_inherited(&self, make: impl Fn(Option<&T>) -> T) {
+        let seen = self.current.load(Ordering::Acquire);
+        // SAFETY: as in `peek`.
+        let inherited = match unsafe { seen.as_ref() } {
+            Some((generation, _)) if generation.is_current() => return,
+            other => other.map(|(_, value)| value),
+        };
+        let fresh = Box::into_raw(Box::new((ForkGeneration::current(), make(inherited))));
+        if self.current.compare_exchange(seen, fresh, Ordering::Release, Ordering::Relaxed).is_err()
+        {
+            // SAFETY: `fresh` came from the box above, and no other thread has seen it.
+            drop(unsafe { Box::from_raw(fresh) });
         }
     }
 }

@@ -9,7 +9,7 @@ pub(crate) mod threads;
 
 /// Has the loader call `$record` before `main`, to note what the process inherited before the
 /// application can change it. It may make system calls and set statics, and must not panic.
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 macro_rules! before_main {
     ($record:expr) => {
         // SAFETY: the section is an array of pointers to C functions, which this adds one to.
@@ -25,5 +25,5 @@ macro_rules! before_main {
         };
     };
 }
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 use before_main;

@@ -278,6 +278,24 @@ fn a_bad_variable_is_an_error_from_install_and_a_warning_without_it() {
 }
 
 #[test]
+fn a_budget_that_would_drop_the_queue_is_refused() {
+    split(
+        || {
+            say(Lifecycle::install().unwrap_err());
+            leave_work();
+        },
+        |program| {
+            for value in ["0", "0s", "5ms"] {
+                let child = program.env("POOL_FACTORY_BUDGET", value).run();
+                let error = child.said()[0];
+                assert!(error.contains("would drop every queued task"), "{error}");
+                child.expect(Code(0), &[error, "drained"]);
+            }
+        },
+    );
+}
+
+#[test]
 fn an_earlier_drain_with_a_long_cancel_wait_keeps_its_grace() {
     split(
         || {

@@ -122,6 +122,12 @@ fn all_live_registries_drain_as_one() {
 }
 
 #[test]
+fn a_private_registry_is_drained_at_exit_although_nothing_else_was_used() {
+    static REGISTRY: std::sync::LazyLock<Registry> = std::sync::LazyLock::new(Registry::new);
+    split(|| leave_work_on(&REGISTRY), |program| _ = program.run().expect(Code(0), &["drained"]));
+}
+
+#[test]
 fn drain_at_exit_can_be_turned_off_but_not_under_a_lifecycle() {
     split(
         || {

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use libc::{SIGINT, SIGTERM};
-use pool_factory::{Lifecycle, Phase, PoolFactory, task};
+use pool_factory::{AfterSignal, Lifecycle, Phase, PoolFactory, task};
 
 use crate::support::End::{Code, Signal};
 use crate::support::*;
@@ -172,6 +172,7 @@ fn systemd_is_told_before_the_first_hook() {
             let _lifecycle = patient().install().unwrap();
             Lifecycle::hook(Phase::Deregister, "waits", || (say("ready"), wait_for_go()).1)
                 .unwrap();
+            Lifecycle::exit(0);
         },
         |program| {
             let folder = tempfile::tempdir().unwrap();
@@ -195,6 +196,38 @@ fn systemd_is_told_before_the_first_hook() {
             let mut child = program.env("NOTIFY_SOCKET", path).start();
             child.go();
             child.finish().expect(Code(0), &[]).expect_stderr(&["systemd was not told"]);
+        },
+    );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn systemd_is_not_told_while_the_process_may_go_on() {
+    split(
+        || {
+            let lifecycle = patient().after_signal(AfterSignal::Return).install().unwrap();
+            match &*case() {
+                "stop" => _ = Lifecycle::stop(),
+                "signal" => os::kill(std::process::id(), SIGTERM),
+                _ => drop(lifecycle),
+            }
+            Lifecycle::ended().wait();
+            say("went on");
+            wait_for_go();
+        },
+        |program| {
+            for case in ["stop", "signal", "drop"] {
+                let folder = tempfile::tempdir().unwrap();
+                let path = folder.path().join("notify");
+                let systemd = std::os::unix::net::UnixDatagram::bind(&path).unwrap();
+                systemd.set_nonblocking(true).unwrap();
+                let mut child = program.case(case).env("NOTIFY_SOCKET", path).start();
+                child.hear("went on");
+                systemd.recv(&mut [0; 64]).unwrap_err();
+                child.go();
+                child.finish().expect(Code(0), &["went on"]);
+                assert_eq!(systemd.recv(&mut [0; 64]).unwrap(), "STOPPING=1\n".len());
+            }
         },
     );
 }

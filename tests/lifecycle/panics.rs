@@ -12,7 +12,7 @@ use crate::support::*;
 fn a_caught_panic_and_a_tasks_panic_leave_the_pools_open() {
     split(
         || {
-            let _lifecycle = patient().drain_on_abort(true).install().unwrap();
+            let _lifecycle = patient().install().unwrap();
             let pool = PoolFactory::get("work");
             panic::catch_unwind(|| panic!("caught")).unwrap_err();
             pool.submit(|| panic!("in a task")).unwrap().join().unwrap_err();
@@ -51,10 +51,12 @@ fn main_drains_and_keeps_its_status_when_it_panics_or_fails() {
 }
 
 #[test]
-fn an_aborting_panic_drains_first_only_if_asked_to() {
+fn an_aborting_panic_drains_first_unless_that_is_turned_off() {
     let program = Program::new(cargo::programs("abort"));
     let run = |case| program.args([case]).run();
-    run("not asked").expect(Signal(SIGABRT), &[]);
+    run("turned off").expect(Signal(SIGABRT), &[]);
+    run("later hook").expect(Signal(SIGABRT), &["own hook", "drained", "Panic"]);
+    run("after stop").expect(Signal(SIGABRT), &["drained", "Stop"]);
     run("main").expect(Signal(SIGABRT), &["drained", "Panic"]).expect_stderr(&["in main"]);
     run("task").expect(Signal(SIGABRT), &["drained", "Panic"]).expect_stderr(&["in a task"]);
     run("hook").expect(Signal(SIGABRT), &["drained", "GuardDropped"]).expect_stderr(&["in a hook"]);

@@ -11,9 +11,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::support::End::{Code, Signal};
 use crate::support::*;
 
-/// Signals further apart than a second are separate requests.
-fn let_a_second_pass() {
-    thread::sleep(ms(1_100));
+/// Two of Ctrl-C within 250 ms of each other are one press.
+fn pause_between_presses() {
+    thread::sleep(ms(600));
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn after_signal_can_exit_with_a_code() {
 }
 
 #[test]
-fn after_signal_can_leave_the_ending_to_the_application_until_a_second_signal() {
+fn after_signal_can_leave_the_ending_to_the_application_until_ctrl_c() {
     split(
         || {
             let _lifecycle = patient().after_signal(AfterSignal::Return).install().unwrap();
@@ -127,7 +127,7 @@ fn after_signal_can_leave_the_ending_to_the_application_until_a_second_signal() 
 
             let mut child = program.case("dawdle").signalled(SIGTERM);
             child.hear("went on");
-            let_a_second_pass();
+            pause_between_presses();
             child.signal(SIGINT);
             child.finish().expect(Signal(SIGINT), &["drained", "went on"]);
         },
@@ -168,7 +168,59 @@ fn two_signals_close_together_are_one_request() {
 }
 
 #[test]
-fn a_second_signal_skips_the_waiting_but_not_the_report() {
+fn a_supervisor_that_repeats_its_signal_hurries_nothing() {
+    split(
+        || {
+            let _lifecycle = patient().after_signal(AfterSignal::Return).install().unwrap();
+            let work = || {
+                assert!(task::wait_draining(AGES));
+                say("draining");
+                wait_for_go();
+                say(format_args!("cancelled: {}", task::is_cancelled()));
+            };
+            PoolFactory::get("work").execute(work).unwrap();
+            say("ready");
+            Lifecycle::ended().wait();
+            say("over");
+            wait_for_go();
+        },
+        |program| {
+            let mut child = program.signalled(SIGTERM);
+            for event in ["draining", "over"] {
+                child.hear(event);
+                pause_between_presses();
+                [SIGTERM, SIGHUP, SIGUSR2].into_iter().for_each(|signal| child.signal(signal));
+                pause_between_presses();
+                child.go();
+            }
+            child.finish().expect(Code(0), &["draining", "cancelled: false", "over"]);
+        },
+    );
+}
+
+#[test]
+fn three_quick_presses_of_ctrl_c_hurry() {
+    split(
+        || {
+            let _lifecycle = patient().install().unwrap();
+            saying_hook(Phase::Deregister, "stopping");
+            leave_stuck_task();
+            ready();
+        },
+        |program| {
+            let mut child = program.signalled(SIGINT);
+            child.hear("stopping");
+            for _ in 0..2 {
+                thread::sleep(ms(300));
+                child.signal(SIGINT);
+            }
+            child.finish().expect(Signal(SIGINT), &["stopping"]);
+        },
+    );
+}
+
+#[test]
+fn a_second_ctrl_c_skips_the_waiting_but_not_the_report() {
     split(
         || {
             let linger = if case() == "linger" { AGES } else { ms(0) };
@@ -189,7 +241,7 @@ fn a_second_signal_skips_the_waiting_but_not_the_report() {
         |program| {
             let mut children = ["drain", "linger"].map(|case| program.case(case).signalled(SIGINT));
             children.iter_mut().for_each(|child| child.hear("stopping"));
-            let_a_second_pass();
+            pause_between_presses();
             children.iter().for_each(|child| child.signal(SIGINT));
             for child in children {
                 (child.finish())
@@ -257,7 +309,7 @@ fn other_listeners_hear_the_signal_whichever_came_first() {
         |program| {
             for order in ["first", "last"] {
                 let child = program.case(order).signalled(SIGTERM);
-                child.finish().expect(Signal(SIGTERM), &["both heard: true", "drained"]);
+                child.finish().expect(Code(0), &["both heard: true", "drained"]);
             }
         },
     );
@@ -268,15 +320,10 @@ fn other_listeners_hear_the_signal_whichever_came_first() {
 fn as_pid_1_sigterm_drains_and_exits_with_143() {
     split(
         || {
-            let go_on_in_a_child = || match os::fork() {
-                Some(child) => process::exit(os::wait(child).code().unwrap_or(-1)),
-                None => os::die_with_parent(),
-            };
-            // This leaves the harness's thread behind.
-            go_on_in_a_child();
+            os::go_on_in_a_forked_child();
             // Containers and some distributions allow no namespace. The imitation needs no rights.
             if case() == "namespace" && os::make_next_child_pid_1() {
-                go_on_in_a_child();
+                os::go_on_in_a_forked_child();
                 assert_eq!(process::id(), 1);
             } else {
                 os::discard_raised_signals();
@@ -295,7 +342,7 @@ fn as_pid_1_sigterm_drains_and_exits_with_143() {
 }
 
 #[test]
-fn a_second_signal_cuts_a_long_cancel_wait_short_too() {
+fn a_second_ctrl_c_cuts_a_long_cancel_wait_short_too() {
     split(
         || {
             let options = pool_factory::ShutdownOptions::new().grace(AGES).cancel_wait(AGES);
@@ -309,7 +356,7 @@ fn a_second_signal_cuts_a_long_cancel_wait_short_too() {
         |program| {
             let mut child = program.signalled(SIGINT);
             child.hear("stopping");
-            let_a_second_pass();
+            pause_between_presses();
             child.signal(SIGINT);
             child.finish().expect(Signal(SIGINT), &["stopping", "1"]);
         },

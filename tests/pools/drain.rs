@@ -149,8 +149,8 @@ fn every_caller_gets_the_report_of_the_one_drain() {
         thread::scope(|scope| {
             let mut others = Vec::new();
             let first = during_drain(registry, patient(), || {
-                let impatient = || registry.shutdown_all_with(options(0, 0));
-                others.extend((0..4).map(|_| scope.spawn(impatient)));
+                let later = || registry.shutdown_all_with(patient());
+                others.extend((0..4).map(|_| scope.spawn(later)));
                 thread::sleep(MOMENT);
                 drop(blocker);
             });

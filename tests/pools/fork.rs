@@ -113,3 +113,28 @@ fn a_fork_amid_traffic_inherits_no_lock_that_matters() {
         });
     });
 }
+
+#[test]
+fn the_factory_gives_a_child_fresh_pools_with_its_parents_settings() {
+    in_own_process(|| {
+        let started = Counter::new();
+        let hook = started.clone();
+        let mail = PoolConfig::new().queue_capacity(5).on_thread_start(move || hook.bump());
+        PoolFactory::configure("mail", mail.clone().max_threads(1)).unwrap();
+        PoolFactory::configure("mail", mail.max_threads(2)).unwrap();
+        PoolFactory::configure("gone", PoolConfig::new()).unwrap();
+        PoolFactory::shutdown("gone").unwrap();
+        PoolFactory::get("used").submit(|| ()).unwrap().join().unwrap();
+        PoolFactory::strict(true);
+        in_fork(|| {
+            for name in ["mail", "used"] {
+                assert_eq!(PoolFactory::get(name).submit(|| 7).unwrap().join().unwrap(), 7);
+                assert_eq!(PoolFactory::get(name).stats().accepted, 1);
+            }
+            let snapshot = PoolFactory::snapshot();
+            let mail = snapshot.pool("mail").unwrap();
+            assert_eq!((mail.max_threads, mail.queue_capacity, started.get()), (2, 5, 1));
+            assert_is!(PoolFactory::try_get("gone"), Err(Error::NotConfigured(_)));
+        });
+    });
+}

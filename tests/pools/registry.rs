@@ -1,9 +1,11 @@
 //! Names, and the pools that they lead to.
 
-use std::sync::Barrier;
+use std::sync::{Arc, Barrier};
 use std::thread;
 
-use pool_factory::{Error, Overflow, Pool, PoolConfig, PoolFactory, Registry, RejectReason};
+use pool_factory::{
+    Error, Overflow, Pool, PoolConfig, PoolFactory, Registry, RejectReason, ShutdownOptions, task,
+};
 
 use crate::support::*;
 
@@ -96,6 +98,77 @@ fn no_live_pool_is_given_out_during_or_after_a_shutdown() {
 }
 
 #[test]
+fn a_pool_keeps_its_name_until_its_own_drain_has_ended() {
+    watchdog(|| {
+        let registry = Arc::new(Registry::new());
+        let (inside, ran) = (Arc::clone(&registry), Counter::new());
+        let follow_up = ran.task();
+        let pool = pool_with(&registry, "db", PoolConfig::new().threads(1));
+        let last = when_draining(&pool, move || {
+            inside.get("db").execute(follow_up).unwrap();
+            let outsider = thread::spawn(move || {
+                assert_is!(inside.configure("db", PoolConfig::new()), Err(Error::ShuttingDown));
+                inside.get("db").execute(|| ()).unwrap_err().reason()
+            });
+            outsider.join().unwrap()
+        });
+        let report = registry.shutdown_with("db", patient()).unwrap();
+        assert_eq!((report.drained(), ran.get()), (2, 1));
+        assert_eq!(last.join().unwrap(), RejectReason::ShuttingDown);
+        assert_eq!(registry.try_get("db").unwrap().stats().accepted, 0);
+    });
+}
+
+/// Begins `first` with a grace of an hour, and then `second` with one of 200 ms.
+fn assert_second_shutdown_ends_both(
+    first: fn(&Registry, ShutdownOptions),
+    second: impl FnOnce(&Registry, ShutdownOptions) -> u64,
+) {
+    let registry = Registry::new();
+    let _stuck = occupy_until_cancelled(&registry.get("db"));
+    let closed = when_draining(&registry.get("db"), || ());
+    thread::scope(|scope| {
+        scope.spawn(|| first(&registry, patient().grace(HOUR)));
+        closed.join().unwrap();
+        let (interrupted, took) = timed(|| second(&registry, patient().grace(ms(200))));
+        assert_on_time(took, ms(200));
+        assert_eq!(interrupted, 1);
+    });
+}
+
+#[test]
+fn the_earlier_deadline_of_two_shutdowns_wins() {
+    watchdog(|| {
+        let all: fn(&Registry, _) = |registry, options| _ = registry.shutdown_all_with(options);
+        let one: fn(&Registry, _) = |registry, options| _ = registry.shutdown_with("db", options);
+        for first in [all, one] {
+            assert_second_shutdown_ends_both(first, |it, options| {
+                it.shutdown_all_with(options).interrupted()
+            });
+            assert_second_shutdown_ends_both(first, |it, options| {
+                it.shutdown_with("db", options).unwrap().interrupted()
+            });
+        }
+    });
+}
+
+#[test]
+fn a_deadline_for_one_pool_leaves_the_others_their_time() {
+    watchdog(|| {
+        let (registry, gate) = (Registry::new(), Gate::new());
+        let _stuck = occupy(&registry.get("db"), 1);
+        let held = gate.clone();
+        let other = registry.get("mail").submit(move || (held.wait(), task::is_cancelled()).1);
+        let report = during_drain(&registry, patient().grace(HOUR), || {
+            assert_eq!(registry.shutdown_with("db", options(20, 20)).unwrap().abandoned(), 1);
+            gate.open();
+        });
+        assert!(!other.unwrap().join().unwrap());
+        assert_eq!((report.drained(), report.abandoned()), (1, 1));
+    });
+}
+
+#[test]
 fn shutting_down_an_unused_registry_is_final_too() {
     let registry = Registry::new();
     let report = registry.shutdown_all();
@@ -129,7 +202,7 @@ fn a_get_that_races_a_shutdown_is_drained_or_refused() {
 fn a_pool_can_be_used_from_a_thread_local_destructor() {
     thread_local!(static AT_EXIT: std::cell::Cell<Option<OnDrop>> = const { std::cell::Cell::new(None) });
     watchdog(|| {
-        let (registry, ran) = (std::sync::Arc::new(Registry::new()), Counter::new());
+        let (registry, ran) = (Arc::new(Registry::new()), Counter::new());
         let (shared, run) = (registry.clone(), ran.task());
         let user = thread::spawn(move || {
             let late = shared.clone();

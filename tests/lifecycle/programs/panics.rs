@@ -9,7 +9,8 @@ const AGES: Duration = Duration::from_secs(600);
 
 fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
     let case = std::env::args().nth(1).ok_or("no case")?;
-    let builder = Lifecycle::builder().budget(AGES).drain_on_abort(case != "not asked");
+    let builder = Lifecycle::builder().budget(AGES);
+    let builder = if case == "turned off" { builder.drain_on_abort(false) } else { builder };
     let _lifecycle = (case != "no guard").then(|| builder.install()).transpose()?;
     if case == "hook" {
         Lifecycle::hook(Phase::Cleanup, "panics", || panic!("in a hook"))?;
@@ -20,6 +21,11 @@ fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
         println!("> drained");
     })?;
 
+    if case == "later hook" {
+        std::panic::set_hook(Box::new(|_| println!("> own hook")));
+    } else if case == "after stop" {
+        Lifecycle::stop().wait();
+    }
     match &*case {
         "error" => Err("main's own error".into()),
         "code" | "hook" => Ok(ExitCode::from(3)),

@@ -8,7 +8,9 @@ mod program;
 use std::time::Duration;
 use std::{any, env, io, thread};
 
-use pool_factory::{Lifecycle, LifecycleBuilder, Phase, PoolFactory, ShutdownOptions, task};
+use pool_factory::{
+    Lifecycle, LifecycleBuilder, Phase, PoolFactory, Registry, ShutdownOptions, task,
+};
 pub use program::{End, Program, Running};
 
 /// Longer than a test is allowed to take: a child that waits this long fails its test.
@@ -84,11 +86,15 @@ pub fn saying_hook(phase: Phase, event: &'static str) {
 
 /// Submits a task that says `drained`, and that cannot do so before the drain has begun.
 pub fn leave_work() {
+    leave_work_on(Registry::global());
+}
+
+pub fn leave_work_on(registry: &Registry) {
     let work = || {
         assert!(task::wait_draining(AGES));
         say("drained");
     };
-    PoolFactory::get("work").execute(work).unwrap();
+    registry.get("work").execute(work).unwrap();
 }
 
 /// Starts a task that ignores cancellation, on the pool `stuck`.

@@ -2,7 +2,9 @@
 
 #![allow(unsafe_code)]
 
+use std::fs::File;
 use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
@@ -29,6 +31,61 @@ pub fn start_with_defaults(command: &mut Command) {
     unsafe { command.pre_exec(reset) };
 }
 
+fn set_of(signal: i32) -> libc::sigset_t {
+    // SAFETY: all zeros is the empty set.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigaddset(&raw mut set, signal);
+        set
+    }
+}
+
+/// Blocks `signal` on this thread, and so in the programs that it starts.
+pub fn block(signal: i32) {
+    // SAFETY: the set outlives the call.
+    unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &set_of(signal), std::ptr::null_mut()) };
+}
+
+pub fn is_blocked(signal: i32) -> bool {
+    let mut mask = set_of(signal);
+    // SAFETY: the set outlives the calls, and a null new set changes nothing.
+    unsafe {
+        libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &raw mut mask);
+        libc::sigismember(&raw const mask, signal) == 1
+    }
+}
+
+pub fn sigwait(signal: i32) {
+    // SAFETY: both arguments outlive the call.
+    assert_eq!(unsafe { libc::sigwait(&set_of(signal), &mut 0) }, 0);
+}
+
+fn redirect_stderr(to: OwnedFd) {
+    // SAFETY: both descriptors are open, and stderr stays so.
+    assert_eq!(unsafe { libc::dup2(to.as_raw_fd(), libc::STDERR_FILENO) }, libc::STDERR_FILENO);
+}
+
+/// Gives the end to read from.
+pub fn redirect_stderr_to_a_pipe() -> File {
+    let (reader, writer) = io::pipe().unwrap();
+    redirect_stderr(writer.into());
+    OwnedFd::from(reader).into()
+}
+
+/// Gives the end to read from.
+pub fn redirect_stderr_to_a_terminal() -> File {
+    use std::ptr::null_mut;
+
+    let (mut ours, mut theirs) = (0, 0);
+    // SAFETY: the null arguments are optional, and nothing else owns the two new descriptors.
+    unsafe {
+        let opened = libc::openpty(&mut ours, &mut theirs, null_mut(), null_mut(), null_mut());
+        assert_eq!(opened, 0, "{}", io::Error::last_os_error());
+        redirect_stderr(OwnedFd::from_raw_fd(theirs));
+        File::from_raw_fd(ours)
+    }
+}
+
 pub fn at_exit(handler: extern "C" fn()) {
     // SAFETY: the handler is a function, which lives as long as the process.
     assert_eq!(unsafe { libc::atexit(handler) }, 0);
@@ -45,6 +102,16 @@ pub fn fork() -> Option<u32> {
     // SAFETY: the callers fork while their other threads are blocked and hold no lock.
     let child = u32::try_from(unsafe { libc::fork() }).unwrap();
     (child != 0).then_some(child)
+}
+
+/// Leaves the other threads behind. The parent waits, and exits with the child's code.
+pub fn go_on_in_a_forked_child() {
+    if let Some(child) = fork() {
+        // SAFETY: it ends the process at once.
+        unsafe { libc::_exit(wait(child).code().unwrap_or(-1)) };
+    }
+    #[cfg(target_os = "linux")]
+    die_with_parent();
 }
 
 pub fn wait(child: u32) -> ExitStatus {
@@ -79,7 +146,7 @@ pub fn make_next_child_pid_1() -> bool {
 }
 
 #[cfg(target_os = "linux")]
-pub fn die_with_parent() {
+fn die_with_parent() {
     // SAFETY: it touches no memory.
     assert_eq!(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) }, 0);
 }
