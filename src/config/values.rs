@@ -1,4 +1,4 @@
-//! The values in a configuration file, read as people type them or refused in their words.
+//! The values in a configuration file, read as people type them, or refused with the reason.
 
 use std::fmt;
 use std::time::Duration;
@@ -14,7 +14,8 @@ pub(super) struct Count(pub(super) usize);
 
 impl<'de> Deserialize<'de> for Count {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_u64(Self(0))
+        // Asked for an integer, the `config` crate would round 2.6 to 3, and read "yes" as 1.
+        deserializer.deserialize_any(Self(0))
     }
 }
 
@@ -22,7 +23,7 @@ impl Visitor<'_> for Count {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a whole number, with no quotes, sign or unit")
+        f.write_str("a whole number, with no sign, fraction or unit")
     }
 
     fn visit_u64<E: Error>(self, number: u64) -> Result<Self, E> {
@@ -33,6 +34,14 @@ impl Visitor<'_> for Count {
         match u64::try_from(number) {
             Ok(number) => self.visit_u64(number),
             Err(_) => Err(E::invalid_value(Unexpected::Signed(number), &self)),
+        }
+    }
+
+    /// An environment variable arrives as text.
+    fn visit_str<E: Error>(self, text: &str) -> Result<Self, E> {
+        match text.trim().parse() {
+            Ok(number) => self.visit_u64(number),
+            Err(_) => Err(E::invalid_value(Unexpected::Str(text), &self)),
         }
     }
 }

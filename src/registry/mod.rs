@@ -176,7 +176,8 @@ impl Registry {
     ///
     /// # Errors
     ///
-    /// As for `configure`.
+    /// As for `configure`, and if a new pool's name differs from that of an existing one only in
+    /// case or punctuation.
     #[cfg(feature = "serde")]
     pub fn apply(&self, settings: &Settings) -> Result<(), Error> {
         let mut new_pools = 0;
@@ -190,6 +191,7 @@ impl Registry {
             }
             table.check_room(new_pools)?;
         }
+        settings.check_names(self.engines().iter().map(|engine| &*engine.name))?;
         settings
             .pools
             .iter()

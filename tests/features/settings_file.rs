@@ -129,3 +129,70 @@ fn a_reload_changes_live_pools_or_with_one_bad_entry_nothing() {
         assert!(registry.try_get("other").is_ok(), "a refused file turned strict mode on");
     });
 }
+
+/// Reads `json` through the `config` crate, with one environment variable on top.
+fn through_config(json: &str, variable: (&str, &str)) -> Result<Settings, config::ConfigError> {
+    let variables = [(variable.0.to_owned(), variable.1.to_owned())].into();
+    config::Config::builder()
+        .add_source(config::File::from_str(json, config::FileFormat::Json))
+        .add_source(config::Environment::with_prefix("APP").separator("__").source(Some(variables)))
+        .build()?
+        .try_deserialize()
+}
+
+#[test]
+fn an_environment_variable_overrides_a_plain_name() {
+    with_registry(|registry| {
+        let file = r#"{"pools": {"image_resize": {"max_threads": 2, "queue_capacity": 9}}}"#;
+        let variable = ("APP__POOLS__IMAGE_RESIZE__MAX_THREADS", "8");
+        registry.apply(&through_config(file, variable).unwrap()).unwrap();
+        assert_eq!(limits(registry), [("image_resize".into(), 8, 9)]);
+    });
+}
+
+#[test]
+fn an_override_that_would_make_a_second_pool_is_an_error_that_names_both() {
+    use figment::providers::{Format, Json};
+
+    for name in ["imageResize", "image-resize", "Image Resize"] {
+        for spelled in ["imageresize", "image_resize"] {
+            let file = format!(r#"{{"pools": {{"{name}": {{"max_threads": 2}}}}}}"#);
+            let variable = format!("APP__POOLS__{}__MAX_THREADS", spelled.to_uppercase());
+            let figment = figment::Figment::from(Json::string(&file))
+                .merge((format!("pools.{spelled}.max_threads"), 8));
+            for error in [
+                through_config(&file, (&variable, "8")).unwrap_err().to_string(),
+                figment.extract::<Settings>().unwrap_err().to_string(),
+            ] {
+                assert!([name, spelled, "second pool"].iter().all(|it| error.contains(it)), "{error}");
+            }
+        }
+    }
+    assert_eq!(settings("[pools]\nshard-1-11 = {}\nshard-11-1 = {}").pools.len(), 2);
+}
+
+#[test]
+fn a_file_cannot_add_a_look_alike_of_a_pool_from_the_code() {
+    with_registry(|registry| {
+        registry.configure("imageResize", PoolConfig::new()).unwrap();
+        let error = registry.apply(&settings("pools.imageresize.threads = 8")).unwrap_err();
+        assert!(error.to_string().contains("\"imageResize\""), "{error}");
+        assert_eq!(registry.pools().len(), 1);
+    });
+}
+
+#[test]
+fn a_pool_that_json_lists_twice_is_an_error() {
+    let file = r#"{"pools": {"mail": {"threads": 1}, "mail": {"queue_capacity": 5}}}"#;
+    let error = serde_json::from_str::<Settings>(file).unwrap_err().to_string();
+    assert!(error.contains("\"mail\" is listed twice"), "{error}");
+}
+
+#[test]
+fn a_count_that_is_no_whole_number_is_never_rounded_or_guessed() {
+    for value in ["2.6", "-0.4", "true", "\"yes\"", "\"2.6\"", "\"1,000\""] {
+        let file = format!(r#"{{"pools": {{"mail": {{"max_threads": {value}}}}}}}"#);
+        let error = through_config(&file, ("UNRELATED", "")).unwrap_err().to_string();
+        assert!(error.contains(value) && error.contains("whole number"), "{value}: {error}");
+    }
+}
