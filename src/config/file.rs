@@ -47,9 +47,13 @@ pub struct Settings {
 
 impl Settings {
     /// Checks that none of the pools looks like a misspelling of one that is in `existing`.
-    pub(crate) fn check_names<'a>(&self, existing: impl Iterator<Item = &'a str>) -> Result<(), Error> {
+    pub(crate) fn check_names<'a>(
+        &self,
+        existing: impl Iterator<Item = &'a str>,
+    ) -> Result<(), Error> {
         let existing: HashSet<_> = existing.collect();
-        let by_spelling: HashMap<_, _> = existing.iter().map(|&name| (plain_spelling(name), name)).collect();
+        let by_spelling: HashMap<_, _> =
+            existing.iter().map(|&name| (plain_spelling(name), name)).collect();
         for name in self.pools.keys().filter(|name| !existing.contains(name.as_str())) {
             if let Some(other) = by_spelling.get(&plain_spelling(name)) {
                 let (pool, cause) = (name.clone(), looks_like(other));
@@ -80,7 +84,9 @@ fn looks_like(other: &str) -> String {
 }
 
 /// Reads the table of pools. A plain map would keep only the last of two entries with one name.
-fn distinct_pools<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, PoolConfig>, D::Error> {
+fn distinct_pools<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, PoolConfig>, D::Error> {
     struct Pools;
 
     impl<'de> Visitor<'de> for Pools {
@@ -94,7 +100,8 @@ fn distinct_pools<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap
             let (mut pools, mut by_spelling) = (BTreeMap::new(), HashMap::new());
             while let Some(name) = entries.next_key::<String>()? {
                 if let Some(other) = by_spelling.insert(plain_spelling(&name), name.clone()) {
-                    let cause = if other == name { "is listed twice".into() } else { looks_like(&other) };
+                    let cause =
+                        if other == name { "is listed twice".into() } else { looks_like(&other) };
                     return Err(A::Error::custom(format_args!("the pool {name:?} {cause}")));
                 }
                 pools.insert(name, entries.next_value()?);

@@ -164,7 +164,10 @@ fn an_override_that_would_make_a_second_pool_is_an_error_that_names_both() {
                 through_config(&file, (&variable, "8")).unwrap_err().to_string(),
                 figment.extract::<Settings>().unwrap_err().to_string(),
             ] {
-                assert!([name, spelled, "second pool"].iter().all(|it| error.contains(it)), "{error}");
+                assert!(
+                    [name, spelled, "second pool"].iter().all(|it| error.contains(it)),
+                    "{error}"
+                );
             }
         }
     }

@@ -60,23 +60,20 @@ fn axums_own_graceful_shutdown_finishes_its_request_and_keeps_its_status() {
         axum::serve(listener, app).with_graceful_shutdown(stop).await.unwrap();
     }
 
-    split(
-        || service(),
-        |program| {
-            for order in ORDERS {
-                let mut child = program.case(order).start();
-                let mut client = TcpStream::connect(child.line_after("listening on ")).unwrap();
-                client.write_all(b"GET / HTTP/1.1\r\nhost: test\r\n\r\n").unwrap();
-                child.hear("in a request");
-                child.signal(SIGTERM);
-                let said = ["in a request", "open: true", "drained", "destructor"];
-                child.finish().expect(Code(0), &said);
-                let mut answer = String::new();
-                client.read_to_string(&mut answer).unwrap();
-                assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
-            }
-        },
-    );
+    split(service, |program| {
+        for order in ORDERS {
+            let mut child = program.case(order).start();
+            let mut client = TcpStream::connect(child.line_after("listening on ")).unwrap();
+            client.write_all(b"GET / HTTP/1.1\r\nhost: test\r\n\r\n").unwrap();
+            child.hear("in a request");
+            child.signal(SIGTERM);
+            let said = ["in a request", "open: true", "drained", "destructor"];
+            child.finish().expect(Code(0), &said);
+            let mut answer = String::new();
+            client.read_to_string(&mut answer).unwrap();
+            assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
+        }
+    });
 }
 
 #[test]
