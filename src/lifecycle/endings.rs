@@ -157,7 +157,9 @@ fn on_signal(arrival: Arrival) {
             state.hurried_at.get_or_insert(now);
         }
         // With the sequence over, no work is at stake: only the application or an exit handler is slow.
-        let quit = after_a_signal && state.outcome.is_some();
+        // But an application that went on after `stop` may have a use of its own for Ctrl-C.
+        let is_ours = !arrival.shared || matches!(monitor().cause(), Some(Cause::Signal(_)));
+        let quit = after_a_signal && is_ours && state.outcome.is_some();
         (hurry, quit.then(|| state.exit.status().unwrap_or(Status::Signal(signal))))
     });
     if let Some(status) = last_status {

@@ -143,6 +143,21 @@ fn a_listener_that_never_stops_the_application_costs_only_time() {
 }
 
 #[test]
+fn an_application_that_goes_on_after_stop_keeps_its_own_ctrl_c() {
+    split(
+        || {
+            let _both = install_beside(patient(), || Signals::new([SIGINT]).unwrap());
+            Lifecycle::stop().wait();
+            for _ in 0..2 {
+                raise(SIGINT).unwrap();
+                thread::sleep(ms(400));
+            }
+        },
+        |program| _ = program.run().expect(Code(0), &[]),
+    );
+}
+
+#[test]
 fn a_listener_for_one_signal_does_not_hold_up_another() {
     split(
         || {

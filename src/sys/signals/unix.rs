@@ -11,7 +11,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, SyncSender};
 use std::{process, thread};
 
 use libc::{SIG_DFL, SIG_IGN, SIGABRT, SIGBUS, SIGHUP, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR2};
@@ -112,6 +112,8 @@ pub(crate) fn listen(chosen: Option<&[i32]>, heard: fn(Arrival)) -> io::Result<(
     }
     signals.iter().try_for_each(|&signal| add_handler(signal))?;
     if let Some(start) = reader {
+        // This waits for the thread to be running. A thread that is starting holds a lock of `std`,
+        // and a `daemon(3)` right after `install` would leave the child unable to start any.
         _ = start.send(());
     }
     Ok(())
@@ -132,10 +134,10 @@ fn default_signals() -> Vec<i32> {
 /// The thread blocks all signals, so that it takes none that the application blocks in order to
 /// read it with `sigwait` or `signalfd`. The exception is a signal of ours that was blocked when the
 /// program started: every other thread has inherited that mask.
-fn spawn_reader(signals: &[i32], heard: fn(Arrival)) -> io::Result<(UnixStream, Sender<()>)> {
+fn spawn_reader(signals: &[i32], heard: fn(Arrival)) -> io::Result<(UnixStream, SyncSender<()>)> {
     let (mut reader, writer) = UnixStream::pair()?;
     writer.set_nonblocking(true)?;
-    let (start, may_start) = mpsc::channel();
+    let (start, may_start) = mpsc::sync_channel(0);
     let mut blocked_at_start = signals.to_vec();
     blocked_at_start.retain(|&signal| MASK_AT_START.get().is_some_and(|mask| mask.blocks(signal)));
 
