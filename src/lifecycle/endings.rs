@@ -59,7 +59,19 @@ pub(crate) fn set_drain_at_exit(on: bool) {
 /// Makes the default linger 3 s, since clients have this process's address.
 #[cfg(feature = "zookeeper")]
 pub(crate) fn request_linger() {
-    monitor().with(|state| state.linger_requested = true);
+    monitor().with(|state| state.linger_requests += 1);
+}
+
+/// Takes back one [`request_linger`], since no client was given the address after all.
+#[cfg(feature = "zookeeper")]
+pub(crate) fn withdraw_linger_request() {
+    monitor().with(|state| state.linger_requests = state.linger_requests.saturating_sub(1));
+}
+
+/// If the linger is running, starts it again, as far as the budget allows.
+#[cfg(feature = "zookeeper")]
+pub(crate) fn restart_linger() {
+    monitor().update(|state| state.restart_linger = true);
 }
 
 /// Registers the exit handler, and in a forked child puts the parent's settings in force.

@@ -36,9 +36,9 @@ mod settings;
 mod threads;
 
 pub use builder::LifecycleBuilder;
-#[cfg(feature = "zookeeper")]
-pub(crate) use endings::request_linger;
 pub(crate) use endings::{prepare_for_exit, set_drain_at_exit};
+#[cfg(feature = "zookeeper")]
+pub(crate) use endings::{request_linger, restart_linger, withdraw_linger_request};
 pub use guard::Lifecycle;
 pub use milestones::{Ended, Started};
 pub use outcome::{Cause, HookEnd, HookReport, Outcome};

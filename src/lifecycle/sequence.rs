@@ -151,11 +151,15 @@ impl Sequence {
     }
 
     fn linger(&mut self) {
+        monitor().with(|state| state.restart_linger = false);
         let window = self.enter(Step::Linger);
         if !window.length().is_zero() {
             let line = format!("still serving for {:.1?}", window.length());
             self.log.log(Level::Info, line);
-            window.wait(Duration::ZERO, |_| false);
+            window.wait(Duration::ZERO, |state| state.restart_linger);
+            if monitor().with(|state| state.restart_linger) {
+                self.linger();
+            }
         }
     }
 
@@ -197,7 +201,7 @@ impl Sequence {
 
 fn default_linger(cause: Cause, state: &ShutdownState) -> Duration {
     let serving = state.hooks.is_held(Phase::StopIntake);
-    if state.linger_requested || serving && cause == Cause::Signal(signals::TERMINATE) {
+    if state.linger_requests > 0 || serving && cause == Cause::Signal(signals::TERMINATE) {
         DEFAULT_LINGER
     } else {
         Duration::ZERO

@@ -46,8 +46,10 @@ pub(super) struct ShutdownState {
     pub settings: Option<&'static Settings>,
     /// This process has registered the exit handler.
     pub has_exit_handler: bool,
-    /// A service is registered, so that clients need time to learn of its departure.
-    pub linger_requested: bool,
+    /// How many services have been registered. Clients need time to learn of their departure.
+    pub linger_requests: u64,
+    /// A service has been deregistered since the linger began.
+    pub restart_linger: bool,
     pub hooks: Hooks,
 
     /// The step under way, and its deadline. It only moves forward.
