@@ -45,6 +45,7 @@
 //! | `serde` | no | `Settings`: pools from a configuration file |
 //! | `tracing` | no | A task runs in the span that submitted it |
 //! | `zookeeper` | no | `discovery`: leaving ZooKeeper before the drain |
+//! | `zookeeper-tls` | no | The same over TLS. It builds `aws-lc`, which needs a C compiler. |
 
 // Imports point one way, from the top of this list to the bottom.
 #[cfg(feature = "zookeeper")]

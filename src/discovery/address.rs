@@ -62,9 +62,13 @@ impl Address {
         Self::new(host, port)
     }
 
-    /// Whether this is `0.0.0.0` or `::`, which can be listened on but names no machine.
-    pub(super) fn is_wildcard(&self) -> bool {
-        self.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
+    /// Fails for `0.0.0.0` and `::`, which can be listened on but name no machine.
+    pub(super) fn reject_wildcard(&self) -> Result<(), Error> {
+        if self.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
+            let reason = "clients cannot connect to a wildcard; register the machine's address";
+            return Err(Error::invalid("address", &self.to_string(), reason));
+        }
+        Ok(())
     }
 }
 

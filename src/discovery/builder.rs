@@ -6,17 +6,18 @@ use std::time::Duration;
 
 use zookeeper_client::Client;
 
-use super::nodes::Writers;
+#[cfg(feature = "zookeeper-tls")]
+use super::Tls;
+use super::access::Writers;
+use super::connection::Options;
 use super::registrar::Registrar;
 use super::session::Session;
-use super::{Discovery, Error, Layout, ensure_not_forked, names};
+use super::{Address, Discovery, Error, Layout, ensure_not_forked, names};
 
 /// The client times its handshake by the session timeout that it asks for, so that cannot be tiny.
 const MIN_SESSION_TIMEOUT: Duration = Duration::from_secs(1);
 /// The protocol's limit.
 const MAX_SESSION_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
-/// However long the session timeout, a server that is silent for this long is left for the next.
-const MAX_SILENCE: Duration = Duration::from_secs(4);
 
 /// Settings for a [`Discovery`], from [`Discovery::builder`].
 ///
@@ -35,10 +36,12 @@ const MAX_SILENCE: Duration = Duration::from_secs(4);
 #[must_use = "a builder does nothing until `connect` is called"]
 pub struct Builder {
     /// The servers and the chroot. Checked at once, so that a password put there is not kept.
-    target: Result<(String, String), Error>,
+    target: Result<(Vec<Address>, String), Error>,
     root: String,
     layout: Layout,
     digest: Option<Secret>,
+    #[cfg(feature = "zookeeper-tls")]
+    tls: Option<Tls>,
     session_timeout: Duration,
     timeout: Duration,
     leave_timeout: Duration,
@@ -60,6 +63,8 @@ impl Builder {
             root: "/services".into(),
             layout: Layout::default(),
             digest: None,
+            #[cfg(feature = "zookeeper-tls")]
+            tls: None,
             session_timeout: Duration::from_secs(10),
             timeout: Duration::from_secs(10),
             leave_timeout: Duration::from_secs(2),
@@ -77,14 +82,24 @@ impl Builder {
         Self { layout, ..self }
     }
 
-    /// Authenticates with ZooKeeper's `digest` scheme. The nodes and directories that this
-    /// connection creates can then be read by anyone, but changed only with these credentials.
+    /// Authenticates with ZooKeeper's `digest` scheme. Anyone can read the nodes and service
+    /// directories that this connection creates, but only these credentials can change them.
+    ///
+    /// [`register`](Discovery::register) then refuses a service directory in which anybody can
+    /// delete nodes. Without TLS, the password crosses the network as plain text.
     pub fn digest(self, user: &str, password: &str) -> Self {
         Self { digest: Some(Secret(format!("{user}:{password}"))), ..self }
     }
 
+    /// Connects to every server with TLS. It needs the feature `zookeeper-tls`. [`Tls`] has an
+    /// example.
+    #[cfg(feature = "zookeeper-tls")]
+    pub fn tls(self, tls: Tls) -> Self {
+        Self { tls: Some(tls), ..self }
+    }
+
     /// How long the nodes of a process that died without deregistering stay. The default is 10 s.
-    /// At least 1 s is asked for, and the server has the last word: usually 2 to 20 of its ticks.
+    /// Less than 1 s counts as 1 s. The server may change it, usually to within 2 to 20 ticks.
     pub fn session_timeout(self, session_timeout: Duration) -> Self {
         Self { session_timeout, ..self }
     }
@@ -100,30 +115,37 @@ impl Builder {
         Self { leave_timeout, ..self }
     }
 
-    /// Connects. From then on the connection mends itself.
+    /// Connects. From then on it reconnects by itself.
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] for a bad connection string or root, [`Error::Timeout`] if no server
-    /// answers, [`Error::Refused`] if the server demands other authentication, and
-    /// [`Error::Forked`] or [`Error::Os`].
+    /// [`Error::Invalid`] for a bad connection string, root or TLS file. [`Error::Timeout`], with
+    /// the cause, if no server accepts the connection in time. [`Error::Refused`] if the server
+    /// demands other authentication. [`Error::Forked`] or [`Error::Os`].
     pub fn connect(self) -> Result<Discovery, Error> {
         ensure_not_forked()?;
         let (servers, chroot) = self.target?;
-        // As a mere prefix, a chroot that does not exist yet is created like any other directory.
+        #[cfg(feature = "zookeeper-tls")]
+        if let Some(tls) = &self.tls {
+            tls.check(&servers)?;
+        }
+        // The chroot is treated as part of the root, so that it is created if it is missing.
         let root = chroot + &names::directory("root", &self.root)?;
-        let mut connector = Client::connector()
-            .with_session_timeout(
-                self.session_timeout.clamp(MIN_SESSION_TIMEOUT, MAX_SESSION_TIMEOUT),
-            )
-            .with_connection_timeout(MAX_SILENCE);
+        let session_timeout = self.session_timeout.clamp(MIN_SESSION_TIMEOUT, MAX_SESSION_TIMEOUT);
+        let mut connector = Client::connector().with_session_timeout(session_timeout);
         let mut writers = Writers::Anyone;
         if let Some(Secret(credentials)) = &self.digest {
             connector = connector.with_auth("digest", credentials.as_bytes());
             writers = Writers::SameCredentials;
         }
+        let options = Options {
+            connector,
+            session_timeout,
+            #[cfg(feature = "zookeeper-tls")]
+            tls: self.tls,
+        };
         let registrar = Registrar::new(writers, self.leave_timeout);
-        let session = Arc::new(Session::open(servers, connector, registrar, self.timeout)?);
+        let session = Arc::new(Session::open(servers, options, registrar, self.timeout)?);
         Ok(Discovery { session, root, layout: self.layout, timeout: self.timeout })
     }
 }

@@ -1,4 +1,4 @@
-//! The client's view of a service: a local list of addresses, and news of its changes.
+//! The client's view of a service: a local list of addresses, and its changes.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use event_listener::Listener;
 
-use super::follower::Feed;
 use super::session::Session;
+use super::watcher::AddressList;
 use super::{Address, Error, ensure_not_forked, random};
 use crate::sync::after;
 
@@ -29,53 +29,54 @@ use crate::sync::after;
 #[derive(Clone)]
 pub struct ServiceCache(Arc<Subscription>);
 
-/// Keeps a feed followed, and its session open.
+/// Keeps a list watched, and its session open.
 struct Subscription {
-    feed: Arc<Feed>,
+    list: Arc<AddressList>,
     session: Arc<Session>,
-    turn: AtomicUsize,
+    next_index: AtomicUsize,
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
         if ensure_not_forked().is_ok() {
-            self.session.feeds.remove(&self.feed);
+            self.session.state().watchers.remove(&self.list);
         }
     }
 }
 
 impl ServiceCache {
-    /// Has `feed` followed, and waits for its first read.
+    /// Starts to keep `list` current, and waits for its first read.
     pub(super) fn start(
         session: Arc<Session>,
-        feed: Feed,
+        list: AddressList,
         timeout: Duration,
     ) -> Result<Self, Error> {
-        let feed = Arc::new(feed);
-        session.feeds.add(&feed);
+        let list = Arc::new(list);
+        session.state().watchers.add(&list);
         // Short-lived clients would otherwise all call the first address.
-        let turn = AtomicUsize::new(random() as usize);
-        let cache = Self(Arc::new(Subscription { feed, session, turn }));
-        cache.wait_for(timeout, || cache.0.feed.first_read.get().cloned()).unwrap_or_else(
-            || Err(Error::timeout(format_args!("watch {:?}", cache.service()), timeout)),
-        )?;
+        let next_index = AtomicUsize::new(random() as usize);
+        let cache = Self(Arc::new(Subscription { list, session, next_index }));
+        let first_read = cache.wait_for(timeout, || cache.0.list.first_read.get().cloned());
+        let late = || Err(Error::timeout(format_args!("watch {:?}", cache.service()), timeout));
+        cache.0.session.state().finish(first_read.unwrap_or_else(late))?;
         Ok(cache)
     }
 
     /// The service's name.
     pub fn service(&self) -> &str {
-        &self.0.feed.service
+        &self.0.list.service
     }
 
     /// The current addresses, sorted and without repeats.
     pub fn addresses(&self) -> Arc<[Address]> {
-        Arc::clone(&self.0.feed.addresses.load())
+        Arc::clone(&self.0.list.addresses.load())
     }
 
     /// The next address in turn, or `None` if the service has no instance.
     pub fn pick(&self) -> Option<Address> {
-        let addresses = self.0.feed.addresses.load();
-        let index = self.0.turn.fetch_add(1, Ordering::Relaxed).checked_rem(addresses.len())?;
+        let addresses = self.0.list.addresses.load();
+        let index =
+            self.0.next_index.fetch_add(1, Ordering::Relaxed).checked_rem(addresses.len())?;
         Some(addresses[index].clone())
     }
 
@@ -95,7 +96,7 @@ impl ServiceCache {
         self.wait_for(timeout, || condition(&self.addresses()).then_some(())).is_some()
     }
 
-    /// Tells of the list's changes, starting with the list as it is now.
+    /// Follows the list's changes, starting with the list as it is now.
     pub fn changes(&self) -> Changes {
         Changes { cache: self.clone(), seen: None }
     }
@@ -103,7 +104,7 @@ impl ServiceCache {
     fn wait_for<T>(&self, timeout: Duration, mut check: impl FnMut() -> Option<T>) -> Option<T> {
         let until = after(timeout);
         loop {
-            let changed = self.0.feed.changed.listen();
+            let changed = self.0.list.changed.listen();
             if let Some(found) = check() {
                 return Some(found);
             }
@@ -124,8 +125,8 @@ impl fmt::Debug for ServiceCache {
     }
 }
 
-/// A service's list of addresses, at first and then each time that it differs from the last one
-/// returned. A slow reader skips to the newest list, and holds up nobody.
+/// Gives a service's current addresses, and then a new list each time that they change. A slow
+/// reader skips to the newest list, and delays nobody.
 ///
 /// As an [`Iterator`] it blocks, and never ends.
 ///
@@ -155,7 +156,7 @@ impl Changes {
     /// The next list, awaited on any runtime. Dropping the future loses nothing.
     pub async fn next_async(&mut self) -> Arc<[Address]> {
         loop {
-            let changed = self.cache.0.feed.changed.listen();
+            let changed = self.cache.0.list.changed.listen();
             match self.unseen() {
                 Some(addresses) => return Arc::clone(self.seen.insert(addresses)),
                 None => changed.await,

@@ -8,7 +8,7 @@ use std::time::Duration;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
-    /// A connection string, root, service name or address cannot be used.
+    /// A connection string, root, service name, address or TLS file cannot be used.
     #[non_exhaustive]
     Invalid {
         /// Which of those it is.
@@ -18,20 +18,22 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
-    /// ZooKeeper did not answer in time.
+    /// ZooKeeper could not be reached, or did not answer, in time.
     #[non_exhaustive]
     Timeout {
         /// What was being attempted.
         action: String,
         /// How long the call waited.
         after: Duration,
+        /// Why the servers could not be connected to, unless they were simply silent.
+        cause: Option<String>,
     },
-    /// ZooKeeper answered no, most often because of an ACL.
+    /// ZooKeeper refused, or a directory is not safe to register in. Most often an ACL is why.
     #[non_exhaustive]
     Refused {
         /// What was being attempted.
         action: String,
-        /// ZooKeeper's answer.
+        /// ZooKeeper's answer, or what is wrong with the directory.
         reason: String,
     },
     /// The process is shutting down, so it can no longer be registered.
@@ -48,7 +50,15 @@ impl Error {
     }
 
     pub(super) fn timeout(action: impl fmt::Display, after: Duration) -> Self {
-        Self::Timeout { action: action.to_string(), after }
+        Self::Timeout { action: action.to_string(), after, cause: None }
+    }
+
+    /// Adds to a timeout why there is no connection. Other errors stay as they are.
+    pub(super) fn with_cause(self, cause: Option<String>) -> Self {
+        match self {
+            Self::Timeout { action, after, .. } => Self::Timeout { action, after, cause },
+            other => other,
+        }
     }
 
     pub(super) fn refused(action: impl fmt::Display, reason: impl fmt::Display) -> Self {
@@ -60,7 +70,10 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Invalid { what, text, reason } => write!(f, "invalid {what} {text:?}: {reason}"),
-            Self::Timeout { action, after } => {
+            Self::Timeout { action, after, cause: Some(cause) } => {
+                write!(f, "could not {action} within {after:?}: {cause}")
+            }
+            Self::Timeout { action, after, cause: None } => {
                 write!(f, "could not {action}: no answer from ZooKeeper within {after:?}")
             }
             Self::Refused { action, reason } => write!(f, "could not {action}: {reason}"),

@@ -38,6 +38,8 @@ pub(super) struct Node {
     pub directory: String,
     pub path: String,
     pub data: Vec<u8>,
+    /// Whether the node of a restarted server has the same name.
+    pub name_is_reused: bool,
 }
 
 /// The part of Curator's `ServiceInstance` that says where to connect.
@@ -57,7 +59,7 @@ impl Layout {
             Self::Plain => (instance.address.to_string(), Vec::new()),
             Self::Curator => {
                 let id = Uuid::new_v4().to_string();
-                // No `enabled`: it defaults to true, and old Curators fail on the field.
+                // No `enabled`: it defaults to true, and old versions of Curator fail on the field.
                 let json = json!({
                     "name": instance.service,
                     "id": id,
@@ -72,7 +74,8 @@ impl Layout {
                 (id, json.to_string().into_bytes())
             }
         };
-        Node { path: format!("{directory}/{name}"), directory, data }
+        let path = format!("{directory}/{name}");
+        Node { path, directory, data, name_is_reused: self.reuses_names() }
     }
 
     /// Whether a restarted server's node has the name of its predecessor's, and so replaces it.
@@ -91,8 +94,8 @@ impl Layout {
         name: &str,
         data: &[u8],
     ) -> Result<Option<Address>, Box<dyn std::error::Error>> {
-        match self {
-            Self::Plain => Ok(Some(Address::split_at_last_colon(name)?)),
+        let address = match self {
+            Self::Plain => Address::split_at_last_colon(name)?,
             Self::Curator => {
                 let instance: CuratorInstance = serde_json::from_slice(data)?;
                 if instance.enabled == Some(false) {
@@ -100,8 +103,10 @@ impl Layout {
                 }
                 let host = instance.address.ok_or("it has no address")?;
                 let port = instance.port.or(instance.ssl_port).ok_or("it has no port")?;
-                Ok(Some(Address::new(&host, port)?))
+                Address::new(&host, port)?
             }
-        }
+        };
+        address.reject_wildcard()?;
+        Ok(Some(address))
     }
 }

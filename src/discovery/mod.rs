@@ -22,46 +22,61 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The calls block, for a bounded time. They need no async runtime and are safe inside one,
+//! The calls block for a bounded time. They need no async runtime and are safe inside one,
 //! because each connection has a thread of its own. The server must be ZooKeeper 3.6 or later.
 
+mod access;
 mod address;
 mod builder;
 mod cache;
+mod connection;
+mod deregister_hook;
+mod diagnosis;
 mod error;
-mod farewell;
-mod follower;
 mod layout;
+mod log_thread;
 mod names;
 mod nodes;
 mod registrar;
 mod session;
+#[cfg(feature = "zookeeper-tls")]
+mod tls;
+mod watcher;
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use log::Level;
+use futures::future::{Either, select};
 
 pub use self::address::Address;
 pub use self::builder::Builder;
 pub use self::cache::{Changes, ServiceCache};
 pub use self::error::Error;
-use self::follower::Feed;
 use self::layout::Instance;
 pub use self::layout::Layout;
 use self::session::Session;
-use crate::contain::{log, warn_or_stderr};
+#[cfg(feature = "zookeeper-tls")]
+pub use self::tls::Tls;
+use self::watcher::AddressList;
+use crate::contain::warn_or_stderr;
+use crate::lifecycle;
 use crate::sys::fork::ForkGeneration;
 
 /// The pause before background work asks again for something that the server refused.
 const RETRY: Duration = Duration::from_secs(1);
 
+/// The longest wait of a drop. A drop at the end of `main` comes before the shutdown's budget
+/// starts, so any longer wait is left to the shutdown hook.
+const DROP_WAIT: Duration = Duration::from_secs(1);
+
 /// A connection to ZooKeeper, through which services are registered and watched.
 ///
-/// Keep it for as long as the services run: dropping it deregisters them, as
-/// [`deregister_all`](Self::deregister_all) does. The [module's page](self) has an example.
+/// Keep it for as long as the services run: dropping it deregisters them. The drop waits up to a
+/// second for ZooKeeper. After that the deletions go on in the background, and a shutdown waits for
+/// them. The [module's page](self) has an example.
 #[must_use = "dropping a `Discovery` deregisters its services"]
 pub struct Discovery {
     session: Arc<Session>,
@@ -90,7 +105,7 @@ impl Discovery {
     /// Announces that `service` is served at `address`, and returns once its node exists. Call it
     /// when the server is ready for requests. Calling it again changes nothing.
     ///
-    /// The node is ephemeral. It is created again whenever it goes missing, as after a session
+    /// The node is ephemeral. It is restored whenever it is deleted or overwritten, or its session
     /// expires, until the service is deregistered or the process starts to shut down.
     ///
     /// ```no_run
@@ -103,27 +118,30 @@ impl Discovery {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] for a bad name or address, `0.0.0.0` and `::` among them;
-    /// [`Error::Timeout`], [`Error::Refused`], [`Error::ShuttingDown`] or [`Error::Forked`]. After
-    /// an error the service is not registered, even if ZooKeeper answers later.
+    /// [`Error::Invalid`] for a bad name or address, such as `0.0.0.0`. [`Error::Refused`] if an
+    /// ACL forbids the node, or if the directory leaves it open to anybody despite
+    /// [`digest`](Builder::digest). [`Error::Timeout`], [`Error::ShuttingDown`] or
+    /// [`Error::Forked`]. After an error the service is not registered, even if ZooKeeper answers
+    /// later.
     pub fn register<A>(&self, service: &str, address: A) -> Result<(), Error>
     where
         A: TryInto<Address, Error: Into<Error>>,
     {
         let directory = self.directory(service)?;
         let address = address.try_into().map_err(Into::into)?;
-        if address.is_wildcard() {
-            let reason = "clients cannot connect to a wildcard; give this machine's address";
-            return Err(Error::invalid("address", &address.to_string(), reason));
-        }
+        address.reject_wildcard()?;
         let instance = Instance { service: service.to_owned(), address };
         let node = self.layout.node(directory, &instance);
-        farewell::enlist(&self.session)?;
-        // Before the node exists: from then on clients may call, and a signal may come.
-        crate::lifecycle::request_linger();
-        self.session.registrar.register(instance.clone(), node, self.timeout)?;
-        log(Level::Info, format_args!("registered {instance}"));
-        Ok(())
+        let session = self.session.state();
+        deregister_hook::add(session)?;
+        // Ask before the node exists: from then on clients may call, and a signal may come.
+        lifecycle::request_linger();
+        let result = session.registrar.register(instance, node, self.timeout);
+        // After a timeout the node may have existed for a while, so that request stays.
+        if let Err(Error::Refused { .. }) = result {
+            lifecycle::withdraw_linger_request();
+        }
+        session.finish(result)
     }
 
     /// Withdraws one registration, if this connection made it, and returns once its node is gone.
@@ -146,7 +164,8 @@ impl Discovery {
         self.directory(service)?;
         let address = address.try_into().map_err(Into::into)?;
         let instance = Instance { service: service.to_owned(), address };
-        self.session.registrar.leave(|known| *known == instance).wait()
+        let session = self.session.state();
+        session.finish(session.registrar.deregister(|known| *known == instance).wait())
     }
 
     /// Withdraws all of this connection's registrations at once. Its caches go on.
@@ -164,10 +183,11 @@ impl Discovery {
     /// that node stays until the session ends. [`Error::Forked`].
     pub fn deregister_all(&self) -> Result<(), Error> {
         ensure_not_forked()?;
-        self.session.registrar.leave(|_| true).wait()
+        let session = self.session.state();
+        session.finish(session.registrar.deregister(|_| true).wait())
     }
 
-    /// Starts to follow `service`, and returns once its addresses have been read. A service that
+    /// Starts to watch `service`, and returns once its addresses have been read. A service that
     /// does not exist yet has none, and gains them later.
     ///
     /// ```no_run
@@ -182,8 +202,8 @@ impl Discovery {
     /// [`Error::Invalid`] for a bad name; [`Error::Timeout`], [`Error::Refused`] or
     /// [`Error::Forked`].
     pub fn watch(&self, service: &str) -> Result<ServiceCache, Error> {
-        let feed = Feed::new(service, self.directory(service)?, self.layout);
-        ServiceCache::start(Arc::clone(&self.session), feed, self.timeout)
+        let list = AddressList::new(service, self.directory(service)?, self.layout);
+        ServiceCache::start(Arc::clone(&self.session), list, self.timeout)
     }
 
     fn directory(&self, service: &str) -> Result<String, Error> {
@@ -194,12 +214,20 @@ impl Discovery {
 
 impl Drop for Discovery {
     fn drop(&mut self) {
+        let session = self.session.state();
         // Once the shutdown hook has closed the registrar, it does the waiting and the reporting.
-        if ensure_not_forked().is_ok()
-            && !self.session.registrar.is_closed()
-            && let Err(error) = self.deregister_all()
-        {
-            warn_or_stderr(format_args!("{error}"));
+        if ensure_not_forked().is_err() || session.registrar.is_closed() {
+            return;
+        }
+        let limit = if session.health.is_connected() { DROP_WAIT } else { Duration::ZERO };
+        let removal = session.registrar.deregister(|_| true).within(limit);
+        match session.finish(removal.wait()) {
+            Ok(()) => {}
+            Err(Error::Timeout { action, cause, .. }) => {
+                let cause = cause.as_deref().unwrap_or("no answer from ZooKeeper");
+                warn_or_stderr(format_args!("still trying to {action} ({cause})"));
+            }
+            Err(error) => warn_or_stderr(format_args!("{error}")),
         }
     }
 }
@@ -221,6 +249,14 @@ fn ensure_not_forked() -> Result<(), Error> {
         Ok(())
     } else {
         Err(Error::Forked)
+    }
+}
+
+/// Runs `work`, unless `stop` ends first. `stop` is always polled before `work`.
+async fn unless<T>(stop: impl Future, work: impl Future<Output = T>) -> Option<T> {
+    match select(pin!(stop), pin!(work)).await {
+        Either::Left(_) => None,
+        Either::Right((output, _)) => Some(output),
     }
 }
 

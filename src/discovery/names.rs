@@ -5,8 +5,8 @@ use super::{Address, Error};
 const DEFAULT_PORT: u16 = 2181;
 const MAX_NAME_BYTES: usize = 255;
 
-/// Splits a connection string into its servers, spelled as the client wants them, and its chroot.
-pub(super) fn servers_and_chroot(text: &str) -> Result<(String, String), Error> {
+/// Splits a connection string into its servers and its chroot.
+pub(super) fn servers_and_chroot(text: &str) -> Result<(Vec<Address>, String), Error> {
     const WHAT: &str = "connection string";
     if let Some((_secret, rest)) = text.rsplit_once('@') {
         let reason = "pass credentials to `Builder::digest`";
@@ -23,12 +23,12 @@ pub(super) fn servers_and_chroot(text: &str) -> Result<(String, String), Error> 
         .split(',')
         .map(str::trim)
         .filter(|server| !server.is_empty())
-        .map(|server| Ok(server_address(server)?.to_string()))
+        .map(server_address)
         .collect::<Result<Vec<_>, Error>>()?;
     if servers.is_empty() {
         return Err(Error::invalid(WHAT, text, "it names no server"));
     }
-    Ok((servers.join(","), directory("chroot", chroot)?))
+    Ok((servers, directory("chroot", chroot)?))
 }
 
 fn server_address(server: &str) -> Result<Address, Error> {
@@ -36,7 +36,7 @@ fn server_address(server: &str) -> Result<Address, Error> {
     if has_port { server.parse() } else { Address::new(server, DEFAULT_PORT) }
 }
 
-/// `text` with one slash before each name and none after the last, so that the top is `""`.
+/// Returns `text` with one slash before each name and none after the last. The top is `""`.
 pub(super) fn directory(what: &'static str, text: &str) -> Result<String, Error> {
     text.trim()
         .split('/')
@@ -51,7 +51,7 @@ pub(super) fn service_directory(root: &str, service: &str) -> Result<String, Err
 }
 
 fn child(parent: &str, name: &str) -> Result<String, String> {
-    // The server checks UTF-16 units and refuses surrogates, hence everything past U+FFFF.
+    // The server checks UTF-16 units and refuses surrogates, so nothing past U+FFFF is allowed.
     let forbidden =
         |c: &char| c.is_control() || matches!(c, '/' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
     if name.is_empty() || name.len() > MAX_NAME_BYTES {
@@ -76,7 +76,8 @@ mod tests {
             ("a:1,b:2/", "a:1,b:2", ""),
             (" a:1 , B,\n[::1], /apps//prod/ \n", "a:1,b:2181,[::1]:2181", "/apps/prod"),
         ] {
-            assert_eq!(servers_and_chroot(text), Ok((servers.into(), chroot.into())));
+            let servers = servers.split(',').map(|server| server.parse().unwrap()).collect();
+            assert_eq!(servers_and_chroot(text), Ok((servers, chroot.into())));
         }
     }
 

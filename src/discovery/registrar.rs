@@ -1,7 +1,7 @@
 //! What this process wants registered, and the loop that makes ZooKeeper agree.
 //!
-//! Callers only change an entry's [`Goal`] and wait. The loop starts from the goals alone on each
-//! connection, so nothing that was withdrawn during an outage comes back after it.
+//! Callers only change an entry's [`Goal`] and wait. On each connection the loop starts from the
+//! goals alone, so a service that was deregistered during an outage does not come back after it.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -15,247 +15,293 @@ use futures::future::{BoxFuture, FutureExt, join_all};
 use log::Level;
 use zookeeper_client::Client;
 
+use super::access::Writers;
 use super::layout::{Instance, Node};
-use super::nodes::{self, Writers};
+use super::log_thread::{WarningLimit, log};
+use super::nodes::{self, Placed};
 use super::{Error, RETRY};
 use crate::Lifecycle;
-use crate::contain::log;
 use crate::sync::Mutex;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Goal {
     /// Create the node, in place of a predecessor's if there is one.
-    Claim,
-    /// Create the node again whenever it is missing, but leave a successor's alone.
-    Hold,
+    Create,
+    /// Repair the node whenever it is missing or changed, but leave a successor's alone.
+    Keep,
     /// Delete the node if it is ours, then forget the entry.
-    Leave,
+    Delete,
 }
 
-type Outcome = Result<(), Error>;
+type Answer = Result<(), Error>;
 
 struct Entry {
     node: Arc<Node>,
     goal: Goal,
     /// The callers that wait for `goal` to be reached.
-    waiters: Vec<mpsc::Sender<Outcome>>,
+    waiters: Vec<mpsc::Sender<Answer>>,
 }
 
 impl Entry {
-    fn subscribe(&mut self) -> mpsc::Receiver<Outcome> {
-        let (waiter, outcome) = mpsc::channel();
+    fn subscribe(&mut self) -> mpsc::Receiver<Answer> {
+        let (waiter, answer) = mpsc::channel();
         self.waiters.push(waiter);
-        outcome
+        answer
     }
 
-    /// Moves on to `goal`, and gives `outcome` to those who waited for the goal before it.
-    fn turn_to(&mut self, goal: Goal, outcome: &Outcome) {
+    /// Changes the goal, and gives `answer` to those who waited for the old one.
+    fn set_goal(&mut self, goal: Goal, answer: &Answer) {
         if self.goal != goal {
             self.goal = goal;
-            self.answer(outcome);
+            self.answer(answer);
         }
     }
 
-    fn answer(&mut self, outcome: &Outcome) {
+    fn answer(&mut self, answer: &Answer) {
         for waiter in self.waiters.drain(..) {
-            let _ = waiter.send(outcome.clone());
+            let _ = waiter.send(answer.clone());
         }
     }
 }
 
 #[derive(Default)]
-struct State {
+struct Registrations {
     entries: BTreeMap<Instance, Entry>,
-    /// Set for good by [`Registrar::close`].
+    /// Set by [`Registrar::close`], and never cleared.
     closed: bool,
 }
 
-/// An instance needs no attention on this connection until its alarm rings.
-struct Alarm {
+/// When to look at an instance's node again on this connection.
+struct NextCheck {
     /// A watch on the node, or a pause after a refusal.
-    rings: BoxFuture<'static, ()>,
+    due: BoxFuture<'static, ()>,
     /// The node's version until then, if it is ours.
     version: Option<i32>,
 }
 
-type Alarms = BTreeMap<Instance, Alarm>;
+type NextChecks = BTreeMap<Instance, NextCheck>;
 
 pub(super) struct Registrar {
     writers: Writers,
     leave_timeout: Duration,
-    state: Mutex<State>,
-    /// Notified after a goal has changed.
+    registrations: Mutex<Registrations>,
+    /// Notified after a goal has changed or an entry has gone.
     changed: Event,
+    warnings: WarningLimit,
 }
 
 impl Registrar {
     pub fn new(writers: Writers, leave_timeout: Duration) -> Self {
-        Self { writers, leave_timeout, state: Mutex::default(), changed: Event::new() }
+        Self {
+            writers,
+            leave_timeout,
+            registrations: Mutex::default(),
+            changed: Event::new(),
+            warnings: WarningLimit::default(),
+        }
     }
 
     /// Waits until `instance` is registered. After an error it is not, and will not be.
-    pub fn register(&self, instance: Instance, node: Node, timeout: Duration) -> Outcome {
-        let outcome = {
-            let mut state = self.state.lock();
-            if state.closed {
-                return Err(Error::ShuttingDown);
-            }
-            let entry = state.entries.entry(instance.clone()).or_insert_with(|| Entry {
-                node: Arc::new(node),
-                goal: Goal::Claim,
-                waiters: Vec::new(),
-            });
-            if entry.goal == Goal::Hold {
-                return Ok(());
-            }
-            entry.turn_to(Goal::Claim, &Ok(()));
-            entry.subscribe()
-        };
-        self.changed.notify(1);
-        outcome.recv_timeout(timeout).unwrap_or_else(|_| {
+    pub fn register(&self, instance: Instance, node: Node, timeout: Duration) -> Answer {
+        let answer =
+            {
+                let mut registrations = self.registrations.lock();
+                if registrations.closed {
+                    return Err(Error::ShuttingDown);
+                }
+                let entry = registrations.entries.entry(instance.clone()).or_insert_with(|| {
+                    Entry { node: Arc::new(node), goal: Goal::Create, waiters: Vec::new() }
+                });
+                if entry.goal == Goal::Keep {
+                    return Ok(());
+                }
+                entry.set_goal(Goal::Create, &Ok(()));
+                entry.subscribe()
+            };
+        self.changed.notify(usize::MAX);
+        answer.recv_timeout(timeout).unwrap_or_else(|_| {
             let late = Err(Error::timeout(format_args!("register {instance}"), timeout));
-            self.settle_claim(&instance, &late);
+            self.finish_creation(&instance, &late);
             // Whichever came first, the server's answer or ours, has been sent by now.
-            outcome.try_recv().unwrap_or(late)
+            answer.try_recv().unwrap_or(late)
         })
     }
 
-    fn settle_claim(&self, instance: &Instance, outcome: &Outcome) {
-        if let Some(entry) = self.state.lock().entries.get_mut(instance)
-            && entry.goal == Goal::Claim
+    fn finish_creation(&self, instance: &Instance, answer: &Answer) {
+        if let Some(entry) = self.registrations.lock().entries.get_mut(instance)
+            && entry.goal == Goal::Create
         {
-            entry.turn_to(if outcome.is_ok() { Goal::Hold } else { Goal::Leave }, outcome);
+            if answer.is_ok() {
+                log(Level::Info, format_args!("registered {instance}"));
+            }
+            entry.set_goal(if answer.is_ok() { Goal::Keep } else { Goal::Delete }, answer);
         }
-        self.changed.notify(1);
+        self.changed.notify(usize::MAX);
     }
 
     /// Starts to remove the instances that `chosen` picks.
-    pub fn leave(&self, chosen: impl Fn(&Instance) -> bool) -> Departure {
-        let mut state = self.state.lock();
-        // A `register` that is overtaken by a `deregister` has simply come first.
-        let overtaken = if state.closed { Err(Error::ShuttingDown) } else { Ok(()) };
-        let entries = state.entries.iter_mut().filter(|(instance, _)| chosen(instance));
-        let outcomes = entries
+    pub fn deregister(&self, chosen: impl Fn(&Instance) -> bool) -> Removal {
+        let mut registrations = self.registrations.lock();
+        // A `register` that is still waiting succeeds, as if it had ended just before this call.
+        let to_waiters = if registrations.closed { Err(Error::ShuttingDown) } else { Ok(()) };
+        let entries = registrations.entries.iter_mut().filter(|(instance, _)| chosen(instance));
+        let answers = entries
             .map(|(instance, entry)| {
-                entry.turn_to(Goal::Leave, &overtaken);
+                entry.set_goal(Goal::Delete, &to_waiters);
                 (instance.clone(), entry.subscribe())
             })
             .collect();
-        drop(state);
-        self.changed.notify(1);
-        Departure { outcomes, started: Instant::now(), timeout: self.leave_timeout }
+        drop(registrations);
+        self.changed.notify(usize::MAX);
+        Removal { answers, started: Instant::now(), timeout: self.leave_timeout }
     }
 
     /// Starts to remove every instance, and refuses new ones from now on.
-    pub fn close(&self) -> Departure {
-        self.state.lock().closed = true;
-        self.leave(|_| true)
+    pub fn close(&self) -> Removal {
+        self.registrations.lock().closed = true;
+        self.deregister(|_| true)
     }
 
     pub fn is_closed(&self) -> bool {
-        self.state.lock().closed
+        self.registrations.lock().closed
+    }
+
+    /// Whether a node is waiting to be deleted.
+    pub fn is_deleting(&self) -> bool {
+        self.registrations.lock().entries.values().any(|entry| entry.goal == Goal::Delete)
+    }
+
+    /// Waits until [`is_deleting`](Self::is_deleting) gives `wanted`.
+    pub async fn until_deleting(&self, wanted: bool) {
+        loop {
+            let changed = self.changed.listen();
+            if self.is_deleting() == wanted {
+                return;
+            }
+            changed.await;
+        }
     }
 
     /// Works towards the goals for as long as this connection lasts.
     pub async fn run(&self, client: &Client) {
-        let mut alarms = Alarms::new();
+        let mut next_checks = NextChecks::new();
         loop {
             let mut changed = self.changed.listen();
-            self.remove_leavers(client, &mut alarms).await;
+            self.delete_nodes(client, &mut next_checks).await;
 
             let due = self.select(|instance, goal| match goal {
-                Goal::Claim => true,
-                // The hook that ends a hold may be behind a slow one.
-                Goal::Hold => !alarms.contains_key(instance) && !Lifecycle::is_stopping(),
-                Goal::Leave => false,
+                Goal::Create => true,
+                // In a shutdown our hook may still be waiting behind a slow one. Repair nothing.
+                Goal::Keep => !next_checks.contains_key(instance) && !Lifecycle::is_stopping(),
+                Goal::Delete => false,
             });
-            let attending = due.into_iter().map(async |(instance, node, goal)| {
-                let alarm = self.attend(client, &instance, &node, goal).await;
-                (instance, alarm)
+            let checks = due.into_iter().map(async |(instance, node, goal)| {
+                let next = self.ensure_node(client, &instance, &node, goal).await;
+                (instance, next)
             });
-            alarms.extend(join_all(attending).await);
+            next_checks.extend(join_all(checks).await);
 
+            // Sleep until a check is due or a goal has changed.
             poll_fn(|cx| {
-                let set = alarms.len();
-                alarms.retain(|_, alarm| alarm.rings.poll_unpin(cx).is_pending());
-                if alarms.len() < set { Poll::Ready(()) } else { changed.poll_unpin(cx) }
+                let before = next_checks.len();
+                next_checks.retain(|_, next| next.due.poll_unpin(cx).is_pending());
+                if next_checks.len() < before { Poll::Ready(()) } else { changed.poll_unpin(cx) }
             })
             .await;
         }
     }
 
     fn select(&self, wanted: impl Fn(&Instance, Goal) -> bool) -> Vec<(Instance, Arc<Node>, Goal)> {
-        let state = self.state.lock();
-        let entries = state.entries.iter().filter(|(instance, entry)| wanted(instance, entry.goal));
-        entries.map(|(instance, e)| (instance.clone(), Arc::clone(&e.node), e.goal)).collect()
+        let registrations = self.registrations.lock();
+        (registrations.entries.iter())
+            .filter(|(instance, entry)| wanted(instance, entry.goal))
+            .map(|(instance, entry)| (instance.clone(), Arc::clone(&entry.node), entry.goal))
+            .collect()
     }
 
-    /// Puts one node in place, and returns its next alarm.
-    async fn attend(&self, client: &Client, instance: &Instance, node: &Node, goal: Goal) -> Alarm {
-        let (outcome, rings, version) =
-            match nodes::ensure(client, node, self.writers, goal == Goal::Claim).await {
-                Ok((watch, version)) => (Ok(()), watch.changed().map(drop).boxed(), version),
-                Err(no) => {
-                    let error = Error::refused(format_args!("register {instance}"), no);
+    async fn ensure_node(
+        &self,
+        client: &Client,
+        instance: &Instance,
+        node: &Node,
+        goal: Goal,
+    ) -> NextCheck {
+        let warn = |fault: &str| self.warnings.warn(format_args!("{instance}: {fault}"));
+        let (answer, due, version) =
+            match nodes::ensure(client, node, self.writers, goal == Goal::Create, warn).await {
+                Ok(Placed { watch, version }) => {
+                    (Ok(()), watch.changed().map(drop).boxed(), version)
+                }
+                Err(reason) => {
+                    let error = Error::refused(format_args!("register {instance}"), reason);
                     (Err(error), Timer::after(RETRY).map(drop).boxed(), None)
                 }
             };
-        if goal == Goal::Claim {
-            self.settle_claim(instance, &outcome);
-        } else if let Err(error) = outcome {
-            log(Level::Warn, format_args!("{error}; trying again"));
+        if goal == Goal::Create {
+            self.finish_creation(instance, &answer);
+        } else if let Err(error) = answer {
+            self.warnings.warn(format_args!("{error}; trying again"));
         }
-        Alarm { rings, version }
+        NextCheck { due, version }
     }
 
-    async fn remove_leavers(&self, client: &Client, alarms: &mut Alarms) {
-        let leavers = self.select(|_, goal| goal == Goal::Leave);
-        let version = |instance| alarms.get(instance).and_then(|alarm: &Alarm| alarm.version);
-        let doomed: Vec<_> =
-            leavers.iter().map(|(instance, node, _)| (&**node, version(instance))).collect();
-        for ((instance, ..), outcome) in leavers.iter().zip(nodes::delete(client, &doomed).await) {
-            alarms.remove(instance);
-            let refused = |no| Error::refused(format_args!("deregister {instance}"), no);
-            self.settle_leave(instance, &outcome.map_err(refused));
+    async fn delete_nodes(&self, client: &Client, next_checks: &mut NextChecks) {
+        let leaving = self.select(|_, goal| goal == Goal::Delete);
+        let version = |instance| next_checks.get(instance).and_then(|n: &NextCheck| n.version);
+        let deletions: Vec<_> =
+            leaving.iter().map(|(instance, node, _)| (&**node, version(instance))).collect();
+        let results = nodes::delete(client, &deletions).await;
+        if results.iter().any(Result::is_ok) && Lifecycle::is_stopping() {
+            // The hook may have given up waiting, and the clients learn of the deletion only now.
+            crate::lifecycle::restart_linger();
+        }
+        for ((instance, ..), result) in leaving.iter().zip(results) {
+            next_checks.remove(instance);
+            let refused = |reason| Error::refused(format_args!("deregister {instance}"), reason);
+            self.finish_deletion(instance, &result.map_err(refused));
         }
     }
 
-    fn settle_leave(&self, instance: &Instance, outcome: &Outcome) {
-        let mut state = self.state.lock();
-        if state.entries.get(instance).is_some_and(|entry| entry.goal == Goal::Leave)
-            && let Some(mut entry) = state.entries.remove(instance)
+    fn finish_deletion(&self, instance: &Instance, answer: &Answer) {
+        let entries = &mut self.registrations.lock().entries;
+        if entries.get(instance).is_some_and(|entry| entry.goal == Goal::Delete)
+            && let Some(mut entry) = entries.remove(instance)
         {
-            entry.answer(outcome);
+            // A failed `register` also ends here, and has no waiter left.
+            if answer.is_ok() && !entry.waiters.is_empty() {
+                log(Level::Info, format_args!("deregistered {instance}"));
+            }
+            entry.answer(answer);
+            self.changed.notify(usize::MAX);
         }
     }
 }
 
-/// Removals that are under way. They go on whether or not anyone waits.
-pub(super) struct Departure {
-    outcomes: Vec<(Instance, mpsc::Receiver<Outcome>)>,
+/// Deletions that are under way. They go on whether or not anyone waits.
+pub(super) struct Removal {
+    answers: Vec<(Instance, mpsc::Receiver<Answer>)>,
     started: Instant,
     timeout: Duration,
 }
 
-impl Departure {
-    /// Gives up no later than `limit` after the start.
+impl Removal {
+    /// Shortens the wait, so that it ends no later than `limit` after the start.
     pub fn within(self, limit: Duration) -> Self {
         Self { timeout: self.timeout.min(limit), ..self }
     }
 
-    /// Waits until the nodes are gone, at most until the leave timeout has passed since the start.
-    pub fn wait(self) -> Outcome {
+    /// Waits until the nodes are gone, or until the leave timeout has passed since the start.
+    pub fn wait(self) -> Answer {
         let mut unanswered = Vec::new();
-        let mut refusal = Ok(());
-        for (instance, outcome) in self.outcomes {
-            match outcome.recv_timeout(self.timeout.saturating_sub(self.started.elapsed())) {
-                Ok(Ok(())) => log(Level::Info, format_args!("deregistered {instance}")),
-                Ok(refused) => refusal = refusal.and(refused),
+        let mut first_refusal = Ok(());
+        for (instance, answer) in self.answers {
+            match answer.recv_timeout(self.timeout.saturating_sub(self.started.elapsed())) {
+                Ok(answer) => first_refusal = first_refusal.and(answer),
                 Err(_) => unanswered.push(instance.to_string()),
             }
         }
         if unanswered.is_empty() {
-            return refusal;
+            return first_refusal;
         }
         Err(Error::timeout(format_args!("deregister {}", unanswered.join(", ")), self.timeout))
     }

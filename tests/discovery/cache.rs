@@ -6,7 +6,7 @@ use futures::executor::block_on;
 use pool_factory::discovery::{Error, Layout};
 use zookeeper_client::{Acl, Acls, AuthId, CreateMode, Permission};
 
-use crate::support::{PATIENCE, SERVER, Site, eventually, listed, logged, settles_on};
+use crate::support::{PATIENCE, SERVER, Site, eventually, is_logged, listed, settles_on};
 
 #[test]
 fn a_service_that_does_not_exist_is_empty_and_fills_later() {
@@ -82,12 +82,14 @@ fn plain_names_as_java_writes_them_are_understood_and_others_skipped_and_logged(
 
     site.put("pay/lock/nested:1", "");
     site.put("pay/b:http", "");
+    site.put("pay/0.0.0.0:80", "");
+    site.put("pay/0:0:0:0:0:0:0:0:80", "");
     site.put("pay/2001:db8::2:80", "");
     settles_on(&cache, &["[2001:db8::2]:80", "[::1]:80"]);
-    for name in ["lock", "a:99999", "b:http"] {
+    for name in ["lock", "a:99999", "b:http", "0.0.0.0:80", "0:0:0:0:0:0:0:0:80"] {
         let warning =
             format!("skipping the node \"{}\": invalid address", site.path("pay/") + name);
-        assert!(logged().contains(&warning), "{warning}");
+        is_logged(&[&warning]);
     }
 }
 
@@ -99,6 +101,7 @@ fn curator_nodes_that_are_malformed_or_unreadable_are_skipped_and_logged() {
         ("text", "10.0.0.1", "expected"),
         ("homeless", r#"{"address":null,"port":1}"#, "no address"),
         ("portless", r#"{"address":"a","port":null}"#, "no port"),
+        ("wildcard", r#"{"address":"0.0.0.0","port":1}"#, "cannot connect to a wildcard"),
         ("huge", r#"{"address":"a","port":70000}"#, "70000"),
         ("forged", r#"{"address":"a\nERROR","port":1}"#, r"a\nERROR"),
     ];
@@ -112,10 +115,9 @@ fn curator_nodes_that_are_malformed_or_unreadable_are_skipped_and_logged() {
     let cache = site.builder().layout(Layout::Curator).connect().unwrap().watch("pay").unwrap();
 
     assert_eq!(listed(&cache), ["a:1", "b:443"]);
-    let log = logged();
     for (name, _, fault) in faults.into_iter().chain([("secret", "", "not authorized")]) {
         let warning = format!("skipping the node \"{}\"", site.path("pay/") + name);
-        assert!(log.lines().any(|l| l.contains(&warning) && l.contains(fault)), "{name}");
+        is_logged(&[&warning, fault]);
     }
 }
 

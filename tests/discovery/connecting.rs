@@ -5,7 +5,11 @@ use std::time::{Duration, Instant};
 use futures::executor::block_on;
 use pool_factory::discovery::{Discovery, Error};
 
-use crate::support::{SERVER, Site, listed, logged, patient, settles_on};
+use crate::support::{
+    ClosedPorts, QUICK_START, SERVER, Site, ensemble_settings, eventually, fails_to_connect,
+    is_logged, listed, logged, patient, settles_on,
+};
+use crate::zookeeper::{ZooKeeper, free_port};
 
 #[test]
 fn one_live_server_in_an_untidy_list_with_a_new_chroot_is_enough() {
@@ -55,6 +59,36 @@ fn a_server_that_never_answers_is_a_timeout_that_names_it() {
 }
 
 #[test]
+fn a_closed_port_is_named_as_the_cause_for_each_server() {
+    let mut closed = ClosedPorts::default();
+    let servers = [closed.add(), closed.add()].map(|port| format!("127.0.0.1:{port}"));
+    for server in &servers {
+        fails_to_connect(patient(&servers.join(",")), &format!("{server}: Connection refused"));
+    }
+}
+
+#[test]
+fn the_limit_on_connections_is_named_as_the_cause() {
+    let zookeeper = ZooKeeper::spawn(1, "maxClientCnxns=1", &[QUICK_START]);
+    zookeeper.wait_until_serving();
+    let _first = patient(&zookeeper.address()).connect().unwrap();
+    fails_to_connect(patient(&zookeeper.address()), "maxClientCnxns");
+}
+
+#[test]
+fn a_server_without_a_quorum_is_named_as_the_cause() {
+    let cases = [("true", "Mode: read-only", "is read-only"), ("false", "serving", "no quorum")];
+    for (read_only, status, cause) in cases {
+        let options = [QUICK_START, &format!("-Dreadonlymode.enabled={read_only}")];
+        let mut closed = ClosedPorts::default();
+        let settings = ensemble_settings(|id| if id == 1 { free_port() } else { closed.add() });
+        let alone = ZooKeeper::spawn(1, &settings, &options);
+        eventually("it started", || alone.ask("srvr").is_ok_and(|text| text.contains(status)));
+        fails_to_connect(patient(&alone.address()), cause);
+    }
+}
+
+#[test]
 fn the_shortest_and_longest_durations_work() {
     for (session_timeout, leave_timeout) in
         [(Duration::MAX, Duration::ZERO), (Duration::ZERO, Duration::MAX)]
@@ -89,10 +123,10 @@ fn credentials_guard_the_nodes_outlast_a_reconnection_and_are_never_shown() {
     }
     assert_eq!(listed(&site.connect().watch("pay").unwrap()), ["a:1", "b:1"]);
 
+    is_logged(&[&link.address(), "connected"]);
     let misplaced = Discovery::builder(&format!("pay:{PASSWORD}@{servers}"));
     let error = misplaced.clone().connect().unwrap_err();
     let shown = format!("{builder:?} {server:?} {refusals:?} {misplaced:?} {error} {}", logged());
-    assert!(shown.contains("sending request: (Auth"), "the library's own log is captured");
     let as_numbers = format!("{:?}", b"sesame");
     assert!(!shown.contains("sesame") && !shown.contains(as_numbers.trim_matches(['[', ']'])));
 }

@@ -1,42 +1,19 @@
 //! How a registered process ends. Each test runs itself again as the child process.
 
 use std::os::unix::process::ExitStatusExt;
-use std::process::{self, Command};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::{process, thread};
 
 use pool_factory::discovery::{Discovery, Error};
 use pool_factory::{AfterSignal, Lifecycle, Phase, PoolFactory};
+use zookeeper_client::{Acls, CreateMode};
 
+use crate::child::{as_child, child, ready};
 use crate::os;
-use crate::process::Process;
 use crate::support::{BRIEF, PATIENCE, Site, eventually, listed, patient, settles_on};
 
-const ARGUMENTS: &str = "DISCOVERY_TEST_CHILD";
-
-/// The arguments given to [`child`], if this is that process.
-fn as_child<const N: usize>() -> Option<[String; N]> {
-    let arguments = env::var(ARGUMENTS).ok()?;
-    Some(arguments.split(' ').map(String::from).collect::<Vec<_>>().try_into().unwrap())
-}
-
-/// Runs the current test in a child process, and waits until that says that it is ready.
-fn child(arguments: &[&str]) -> Process {
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args([thread::current().name().unwrap(), "--exact", "--nocapture"]);
-    command.env(ARGUMENTS, arguments.join(" ")).stderr(process::Stdio::null());
-    let child = Process::spawn(&mut command);
-    child.expect("ready");
-    child
-}
-
-/// Tells the parent that this child is ready, and waits for a line from it.
-fn ready() {
-    println!("ready");
-    io::stdin().read_line(&mut String::new()).unwrap();
-}
+const LINGER: Duration = Duration::from_secs(3);
 
 #[test]
 fn every_ending_deregisters_then_lingers_still_serving_then_drains() {
@@ -79,7 +56,7 @@ fn serve_until(servers: &str, ending: &str) {
         sender.send(Instant::now()).unwrap();
     };
     let last_request = move || {
-        println!("lingered: {}", deregistered.recv().unwrap().elapsed() >= Duration::from_secs(3));
+        println!("lingered: {}", deregistered.recv().unwrap().elapsed() >= LINGER);
         let task = || pool_factory::task::wait_draining(PATIENCE).then(|| println!("drained"));
         drop(PoolFactory::get("io").submit(task).unwrap());
     };
@@ -250,23 +227,74 @@ fn a_forked_child_is_refused_and_leaves_its_parents_nodes_alone() {
 }
 
 #[test]
-fn a_tracing_subscriber_that_panics_inside_the_client_library_costs_only_a_reconnection() {
+fn a_process_whose_only_registration_was_refused_does_not_linger() {
     if let Some([servers]) = as_child() {
-        static ARMED: AtomicBool = AtomicBool::new(false);
-        let writer = || {
-            assert!(!ARMED.swap(false, Ordering::SeqCst), "on purpose");
-            io::sink()
-        };
-        tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_writer(writer).init();
+        let builder = Lifecycle::builder().after_signal(AfterSignal::Return);
+        let _lifecycle = builder.install().unwrap();
         let discovery = patient(&servers).connect().unwrap();
-        let cache = discovery.watch("pay").unwrap();
-        ARMED.store(true, Ordering::SeqCst);
-        discovery.register("pay", "a:1").unwrap();
-        assert!(!ARMED.load(Ordering::SeqCst));
-        settles_on(&cache, &["a:1"]);
-        return ready();
+        assert!(matches!(discovery.register("pay", "a:1"), Err(Error::Refused { .. })));
+        println!("ready");
+        return println!("lingered: {}", Lifecycle::stop().wait().elapsed() >= LINGER);
     }
     let site = Site::new();
-    let _server = child(&[&site.servers()]);
-    assert_eq!(site.children("pay"), ["a:1"]);
+    site.create("pay", "", CreateMode::Persistent, Acls::anyone_read());
+    assert_eq!(child(&[&site.servers()]).expect("lingered:"), "false");
+}
+
+#[test]
+fn the_linger_counts_from_a_deletion_that_comes_late() {
+    if let Some([servers, direct]) = as_child() {
+        let _lifecycle = Lifecycle::builder().budget(PATIENCE * 2).install().unwrap();
+        let discovery = patient(&servers).leave_timeout(Duration::ZERO).connect().unwrap();
+        discovery.register("pay", "a:1").unwrap();
+        Lifecycle::hook(Phase::Deregister, "tell", || println!("the hook gave up")).unwrap();
+        let cache = patient(&direct).connect().unwrap().watch("pay").unwrap();
+        let (sender, last_listed) = mpsc::channel();
+        let report = move || {
+            let last_listed: Instant = last_listed.recv().unwrap();
+            println!("lingered: {}", last_listed.elapsed() >= LINGER);
+        };
+        Lifecycle::hook(Phase::StopIntake, "report", report).unwrap();
+        ready();
+        assert_eq!(listed(&cache), ["a:1"]);
+        sender.send(Instant::now()).unwrap();
+        println!("still listed");
+        return drop(Lifecycle::ended().wait());
+    }
+    let site = Site::new();
+    let (link, servers) = site.link();
+    let mut server = child(&[&servers, &site.servers()]);
+    link.cut();
+    server.signal("TERM");
+    server.expect("the hook gave up");
+    link.wait_for_attempt();
+    server.send("");
+    server.expect("still listed");
+
+    link.mend();
+
+    assert_eq!(server.expect("lingered:"), "true");
+}
+
+#[test]
+fn a_connection_dropped_while_zookeeper_is_dead_leaves_the_wait_and_the_report_to_the_hook() {
+    if let Some([servers]) = as_child() {
+        let builder = Lifecycle::builder().budget(Duration::from_secs(9)).linger(Duration::ZERO);
+        let _lifecycle = builder.after_signal(AfterSignal::Return).install().unwrap();
+        // If the drop waited for the leave timeout, it would never return.
+        let discovery = patient(&servers).leave_timeout(Duration::MAX).connect().unwrap();
+        discovery.register("pay", "a:1").unwrap();
+        ready();
+        drop(discovery);
+        return println!("hook: {}", Lifecycle::stop().wait().hooks()[0].end());
+    }
+    let site = Site::new();
+    let (link, servers) = site.link();
+    let mut server = child(&[&servers]);
+    link.cut();
+
+    server.send("");
+
+    let hook = server.expect("hook:");
+    assert!(hook.starts_with("failed (could not deregister \"pay\" at a:1"), "{hook}");
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pool_factory::discovery::{Error, Layout};
 
-use crate::support::{BRIEF, Site, eventually, listed, patient, settles_on};
+use crate::support::{BRIEF, Site, eventually, is_logged, listed, patient, settles_on};
 use crate::zookeeper::ZooKeeper;
 
 #[test]
@@ -92,11 +92,40 @@ fn a_registration_that_timed_out_does_not_stay_when_the_request_gets_through() {
 fn a_watch_that_cannot_be_started_is_a_timeout() {
     let (link, servers) = Site::new().link();
     let client = patient(&servers).timeout(Duration::from_secs(2)).connect().unwrap();
-    link.cut();
+    link.stall();
     assert_eq!(
         client.watch("pay").unwrap_err().to_string(),
         "could not watch \"pay\": no answer from ZooKeeper within 2s"
     );
+}
+
+#[test]
+fn during_an_outage_the_log_and_the_errors_name_its_cause() {
+    let (link, servers) = Site::new().link();
+    let server = patient(&servers).leave_timeout(Duration::ZERO).connect().unwrap();
+    server.register("pay", "a:1").unwrap();
+
+    link.cut();
+
+    let cause = format!("{}: it closes every connection", link.address());
+    is_logged(&["WARN", &cause]);
+    let error = server.deregister_all().unwrap_err();
+    assert!(error.to_string().contains(&cause), "{error}");
+}
+
+#[test]
+fn a_connection_dropped_during_an_outage_deregisters_when_zookeeper_is_back() {
+    let site = Site::new();
+    let (link, servers) = site.link();
+    let server = patient(&servers).leave_timeout(Duration::ZERO).connect().unwrap();
+    server.register("pay", "a:1").unwrap();
+    link.cut();
+
+    drop(server);
+    (0..3).for_each(|_| link.wait_for_attempt());
+    link.mend();
+
+    eventually("the node went", || site.stat("pay/a:1").is_none());
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::thread;
 
 use futures::executor::block_on;
 use pool_factory::discovery::{Error, Layout};
-use zookeeper_client::{Acl, Acls, AddWatchMode, AuthId, CreateMode, EventType, Permission};
+use zookeeper_client::{Acl, Acls, AuthId, CreateMode, Permission};
 
 use crate::support::{SERVER, Site, eventually, patient, settles_on};
 
@@ -135,26 +135,35 @@ fn a_predecessor_that_still_serves_steps_in_when_its_successor_leaves() {
 }
 
 #[test]
-fn a_delete_that_is_overtaken_by_a_successor_misses_the_new_node() {
-    /// How ZooKeeper's protocol starts a deletion inside a transaction.
-    const DELETE: &[u8] = &[0, 0, 0, 14, 0, 0, 0, 2, 0];
+fn a_deregistration_that_is_overtaken_by_successors_misses_the_new_node() {
+    /// How ZooKeeper's protocol starts a write and a deletion inside a transaction.
+    const STEPS: [&[u8]; 2] = [&[0, 0, 0, 14, 0, 0, 0, 5, 0], &[0, 0, 0, 14, 0, 0, 0, 2, 0]];
 
-    let site = Site::new();
-    let (link, servers) = site.link();
-    let (old, new) = (patient(&servers).connect().unwrap(), site.connect());
-    old.register("pay", A).unwrap();
+    for step in STEPS {
+        for (successors, each_leaves_first) in [(1, false), (2, false), (2, true), (3, false)] {
+            let site = Site::new();
+            let (link, servers) = site.link();
+            let old = patient(&servers).connect().unwrap();
+            old.register("pay", A).unwrap();
+            let successors: Vec<_> = (0..successors).map(|_| site.connect()).collect();
 
-    thread::scope(|scope| {
-        link.stall_at(DELETE, || drop(scope.spawn(|| old.deregister_all().unwrap())));
-        new.register("pay", A).unwrap();
-        let mut watch =
-            block_on(site.client.watch(&site.path(PAY_A), AddWatchMode::Persistent)).unwrap();
-        link.mend();
-        eventually("the predecessor left", || old.deregister_all().is_ok());
+            thread::scope(|scope| {
+                link.stall_at(step, || drop(scope.spawn(|| old.deregister_all().unwrap())));
+                successors[0].register("pay", A).unwrap();
+                for pair in successors.windows(2) {
+                    if each_leaves_first {
+                        pair[0].deregister_all().unwrap();
+                    }
+                    pair[1].register("pay", A).unwrap();
+                }
+                let created = site.stat(PAY_A).unwrap().czxid;
+                link.mend();
+                old.deregister_all().unwrap();
 
-        block_on(site.client.set_data(&site.path(PAY_A), b"marker", None)).unwrap();
-        assert_eq!(block_on(watch.changed()).event_type, EventType::NodeDataChanged);
-    });
+                assert_eq!(site.stat(PAY_A).map(|stat| stat.czxid), Some(created));
+            });
+        }
+    }
 }
 
 #[test]

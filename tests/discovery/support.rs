@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use futures::executor::block_on;
 use pool_factory::discovery::{Builder, Discovery, ServiceCache};
+use tokio::net::TcpSocket;
 use zookeeper_client::{self as zk, Acls, Client, CreateMode, Stat};
 
 use crate::link::Link;
@@ -22,6 +23,43 @@ pub const BRIEF: Duration = Duration::from_secs(1);
 pub const LONG: Duration = Duration::from_secs(60);
 
 pub static SERVER: LazyLock<ZooKeeper> = LazyLock::new(ZooKeeper::start);
+
+/// Makes a JVM that one test starts for itself cheaper to start.
+pub const QUICK_START: &str = "-XX:TieredStopAtLevel=1";
+
+/// The lines of `zoo.cfg` for an ensemble of three. `port` gives a port for the numbered server.
+pub fn ensemble_settings(mut port: impl FnMut(usize) -> u16) -> String {
+    let member = |id| format!("server.{id}=127.0.0.1:{}:{}\n", port(id), port(id));
+    format!("initLimit=100\nsyncLimit=50\n{}", [1, 2, 3].map(member).concat())
+}
+
+/// Ports that refuse connections, and that nobody else can take while this value lives.
+#[derive(Default)]
+pub struct ClosedPorts(Vec<TcpSocket>);
+
+impl ClosedPorts {
+    pub fn add(&mut self) -> u16 {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let port = socket.local_addr().unwrap().port();
+        self.0.push(socket);
+        port
+    }
+}
+
+/// Checks that `connect` fails and names `cause`. A slow machine gets more time to find it.
+#[track_caller]
+pub fn fails_to_connect(builder: Builder, cause: &str) {
+    let mut timeout = Duration::from_millis(500);
+    loop {
+        let error = builder.clone().timeout(timeout).connect().unwrap_err().to_string();
+        if error.contains(cause) {
+            return;
+        }
+        assert!(timeout < PATIENCE / 2, "{error:?} does not say {cause:?}");
+        timeout *= 2;
+    }
+}
 
 /// Settings under which a slow machine causes neither a timeout nor an expiry.
 pub fn patient(servers: &str) -> Builder {
@@ -38,7 +76,7 @@ pub struct Site {
 impl Site {
     pub fn new() -> Self {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
-        LazyLock::force(&LOG);
+        capture_the_log();
         let chroot = format!("/site-{}", NEXT.fetch_add(1, Ordering::Relaxed));
         Self { client: plain_client(&SERVER.address()), chroot }
     }
@@ -151,6 +189,17 @@ static LOG: LazyLock<Mutex<Vec<u8>>> = LazyLock::new(|| {
     subscriber.with_ansi(false).with_writer(|| Capture).init();
     Mutex::default()
 });
+
+pub fn capture_the_log() {
+    LazyLock::force(&LOG);
+}
+
+/// Waits for a line of the log that contains all of `parts`.
+#[track_caller]
+pub fn is_logged(parts: &[&str]) {
+    let matches = |line: &str| parts.iter().all(|part| line.contains(part));
+    eventually(&format!("{parts:?} was logged"), || logged().lines().any(matches));
+}
 
 pub fn logged() -> String {
     String::from_utf8_lossy(&LOG.lock().unwrap()).into_owned()
