@@ -77,3 +77,8 @@ impl fmt::Display for OneLine<'_> {
 pub(crate) fn is_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}' | '\u{2029}')
 }
+
+/// As much of the start of `text` as fits in this many bytes.
+pub(crate) fn prefix(text: &str, bytes: usize) -> &str {
+    (0..=bytes).rev().find_map(|end| text.get(..end.min(text.len()))).unwrap_or_default()
+}

@@ -6,7 +6,8 @@ use std::{error, fmt, io};
 use crate::contain::{OneLine, Payload, panic_message};
 use crate::sync::Mutex;
 
-/// Why a pool could not be made or configured, or the lifecycle not be set up.
+/// Why a pool could not be made or configured, a task was refused, or the lifecycle could not be set
+/// up.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Error {
@@ -63,6 +64,8 @@ pub enum Error {
     },
     /// The operating system refused something, such as a thread.
     Os(io::Error),
+    /// A pool refused a task. This is what `?` makes of a refusal, and it drops the task.
+    Rejected(RejectReason),
 }
 
 impl fmt::Display for Error {
@@ -90,6 +93,7 @@ impl fmt::Display for Error {
             }
             Self::InvalidSignal { signal } => write!(f, "signal {signal} cannot be listened for"),
             Self::Os(error) => write!(f, "the operating system refused: {error}"),
+            Self::Rejected(reason) => write!(f, "the task was rejected: {reason}"),
         }
     }
 }
@@ -100,7 +104,8 @@ impl error::Error for Error {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum RejectReason {
-    /// The pool holds `max_threads + queue_capacity` unfinished tasks.
+    /// The pool holds `max_threads + queue_capacity` unfinished tasks, or the task's key has
+    /// `key_capacity`.
     Full,
     /// Intake has closed.
     ShuttingDown,
@@ -116,6 +121,10 @@ pub enum RejectReason {
     Forked,
     /// `install` was called on a pool that is not a compute pool.
     NotCompute,
+    /// A repeat was given a fixed rate of zero.
+    ZeroPeriod,
+    /// The task's scope has been cancelled.
+    Cancelled,
 }
 
 impl fmt::Display for RejectReason {
@@ -129,60 +138,19 @@ impl fmt::Display for RejectReason {
             Self::NotConfigured => "the pool was not configured, and the registry is strict",
             Self::Forked => "the process was forked, and the threads stayed with its parent",
             Self::NotCompute => "`install` needs a pool configured with `PoolConfig::compute()`",
+            Self::ZeroPeriod => "a fixed rate needs a period above zero",
+            Self::Cancelled => "the scope has been cancelled",
         })
     }
 }
 
 impl error::Error for RejectReason {}
 
-/// A refused task, handed back with the reason.
-///
-/// ```
-/// use pool_factory::{RejectReason, Registry};
-///
-/// let registry = Registry::new();
-/// let pool = registry.get("io");
-/// registry.shutdown_all();
-///
-/// let rejected = pool.submit(|| 6 * 7).unwrap_err();
-/// assert_eq!(rejected.reason(), RejectReason::ShuttingDown);
-/// assert_eq!(rejected.into_task()(), 42);
-/// ```
-pub struct Rejected<T = ()> {
-    reason: RejectReason,
-    /// The mutex only makes the error `Sync`.
-    task: Mutex<Box<dyn FnOnce() -> T + Send>>,
-}
-
-impl<T> Rejected<T> {
-    pub(crate) fn new(reason: RejectReason, task: impl FnOnce() -> T + Send + 'static) -> Self {
-        Self { reason, task: Mutex::new(Box::new(task)) }
-    }
-
-    /// Why the task was refused.
-    pub fn reason(&self) -> RejectReason {
-        self.reason
-    }
-
-    /// The task, which has not run.
-    pub fn into_task(self) -> Box<dyn FnOnce() -> T + Send> {
-        self.task.into_inner()
+impl From<RejectReason> for Error {
+    fn from(reason: RejectReason) -> Self {
+        Self::Rejected(reason)
     }
 }
-
-impl<T> fmt::Debug for Rejected<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Rejected").field("reason", &self.reason).finish_non_exhaustive()
-    }
-}
-
-impl<T> fmt::Display for Rejected<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the task was rejected: {}", self.reason)
-    }
-}
-
-impl<T> error::Error for Rejected<T> {}
 
 /// Why an accepted task gave no value.
 #[derive(Debug)]
@@ -190,12 +158,16 @@ impl<T> error::Error for Rejected<T> {}
 pub enum JoinError {
     /// It panicked.
     Panicked(Panic),
-    /// Its owner withdrew it before it started.
+    /// Its owner withdrew it. For a scope, this also covers a task that was told to stop.
     Cancelled,
-    /// The pool discarded it before it started.
+    /// The pool discarded it before it started or while it waited for a retry, or it expired.
     Dropped,
     /// It was still running when the shutdown gave up.
     Abandoned,
+    /// It could only have ended after the task that waited for it, so the wait was given up.
+    Deadlock,
+    /// Only from a scope: the pool refused one of its tasks.
+    Rejected(RejectReason),
 }
 
 impl fmt::Display for JoinError {
@@ -205,6 +177,8 @@ impl fmt::Display for JoinError {
             Self::Cancelled => f.write_str("the task was cancelled before it started"),
             Self::Dropped => f.write_str("the task was dropped before it started"),
             Self::Abandoned => f.write_str("the task was still running when the shutdown gave up"),
+            Self::Deadlock => f.write_str("the task is itself waiting for the one that joined it"),
+            Self::Rejected(reason) => Error::Rejected(*reason).fmt(f),
         }
     }
 }

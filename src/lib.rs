@@ -61,7 +61,6 @@ mod shutdown;
 pub mod task;
 
 mod telemetry;
-mod timer;
 
 mod engine;
 
@@ -69,7 +68,9 @@ mod backend;
 mod config;
 mod job;
 mod ledger;
+mod timer;
 
+mod clock;
 mod contain;
 mod error;
 mod platform;
@@ -80,10 +81,10 @@ mod sys;
 #[cfg(feature = "serde")]
 pub use config::Settings;
 pub use config::{OnShutdown, Overflow, PoolConfig};
-pub use engine::{PoolSnapshot, RunningTask};
-pub use error::{Cancelled, Error, JoinError, Panic, RejectReason, Rejected};
+pub use engine::inspect::{KeyLine, PoolSnapshot, RunningTask};
+pub use error::{Cancelled, Error, JoinError, Panic, RejectReason};
 pub use factory::PoolFactory;
-pub use job::{CancelGuard, CancelToken};
+pub use job::{Backoff, CancelGuard, CancelToken, KeyId, Priority, Unfinished};
 pub use ledger::{Loss, LostWork, PoolStats};
 pub use lifecycle::{
     AfterSignal, Cause, Ended, Hold, HookEnd, HookId, HookReport, Lifecycle, LifecycleBuilder,
@@ -91,10 +92,19 @@ pub use lifecycle::{
 };
 /// The version of `metrics` that this crate publishes to. An exporter must be built on the same one.
 pub use metrics;
-pub use pool::{Group, Map, MapError, Pool, RejectedBatch, RepeatHandle, TaskHandle};
+pub use pool::{
+    Group, Map, MapError, Pool, Rejected, RejectedBatch, RejectedData, RepeatHandle, Scope,
+    ScopedHandle, ScopedRejected, TaskBuilder, TaskHandle,
+};
 pub use registry::Registry;
 pub use shutdown::{PoolReport, ShutdownOptions, ShutdownReport};
 pub use telemetry::Snapshot;
+
+/// The kinds of work that a [`TaskBuilder`] can have. Programs rarely need to name them.
+pub mod work {
+    pub use crate::job::{Once, WithData};
+    pub use crate::pool::builder::Kind;
+}
 
 /// The code in the manual runs as doc tests.
 #[cfg(doctest)]

@@ -1,13 +1,31 @@
-//! What `sync` is built on. The loom models compile the engine against their own copy of this one
-//! file, so the code that is model-checked is the code that ships.
+//! The threads, locks, clock and tuning that the engine is built on.
+//!
+//! The loom models compile the engine against their own copy of this one file, so the code that is
+//! model-checked is the code that ships.
 
+use std::sync::LazyLock;
+use std::time::Instant;
 pub(crate) use std::{sync, thread};
 
-pub(crate) use spin::mutex::{SpinMutex, SpinMutexGuard as SpinGuard};
+pub(crate) use parking::{Parker, Unparker};
 
-/// Whether to spin and to steer by the clock. A model would explore every turn of a spin, and must
-/// take the same path each time it is replayed.
-pub(crate) const REAL_TIME: bool = true;
+/// Whether waiting in a busy loop can pay. On one core it only delays the thread that is waited for.
+pub(crate) fn can_spin() -> bool {
+    crate::sys::threads::process_cores() > 1
+}
+
+/// Nanoseconds since the first call.
+#[inline]
+pub(crate) fn nanos() -> u64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_nanos() as u64
+}
+
+/// How many tasks a worker times together, to learn whether they are tiny.
+pub(crate) const TASKS_IN_WINDOW: u32 = 64;
+
+/// How many windows of tiny tasks make a pool leave its queue to one worker.
+pub(crate) const WINDOWS_BEFORE_SOLO: u32 = 32;
 
 /// Declares a thread-local with a constant initial value.
 macro_rules! local {

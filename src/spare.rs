@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::sync::{Latch, Mutex, after};
+use crate::sys::threads::adopt_process_scheduling;
 
 /// How often `for_each` checks on its threads.
 const CHECK: Duration = Duration::from_millis(5);
@@ -27,7 +28,12 @@ pub(crate) fn spawn_or_run(name: &str, work: impl FnOnce() + Send + 'static) {
             work();
         }
     };
-    if thread::Builder::new().name(name.into()).spawn(attempt.clone()).is_err() {
+    let on_new_thread = attempt.clone();
+    let body = move || {
+        adopt_process_scheduling();
+        on_new_thread();
+    };
+    if thread::Builder::new().name(name.into()).spawn(body).is_err() {
         attempt();
     }
 }
@@ -41,6 +47,14 @@ pub(crate) fn run(work: impl FnOnce() + Send + 'static) -> Arc<Latch> {
         finished.set();
     });
     done
+}
+
+/// Has `f` called on each of `items` by spare threads, for a caller that must run no user code.
+#[inline]
+pub(crate) fn run_all<T: Send + 'static>(items: Vec<T>, f: fn(T)) {
+    if !items.is_empty() {
+        run(move || for_each(items.into_iter(), f));
+    }
 }
 
 /// Calls `f` on each item, on as few threads as keep them moving, so that an item that hangs holds

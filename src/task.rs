@@ -1,4 +1,4 @@
-//! What a running task can ask: is a shutdown under way, and should I stop?
+//! What a running task can ask: is a shutdown under way, and should I stop, and which attempt is this?
 //!
 //! A shutdown speaks twice. When intake closes, the task is *draining*: it should finish what it
 //! has and take on nothing new. At the deadline, or when its handle is cancelled, it is *cancelled*:
@@ -19,12 +19,16 @@
 //! # Ok::<(), pool_factory::Rejected>(())
 //! ```
 
+use std::future::{pending, poll_fn};
 use std::thread;
 use std::time::Duration;
 
+use crate::engine::close::Closed;
 use crate::engine::context;
 use crate::error::Cancelled;
-use crate::job::{CancelGuard, CancelToken};
+#[allow(unused_imports)]
+pub(crate) use crate::job::attempt::run_as_attempt;
+use crate::job::{CancelGuard, CancelToken, attempt};
 use crate::sync::after;
 
 /// Whether intake has closed on this task's pool.
@@ -35,11 +39,63 @@ pub fn is_draining() -> bool {
 /// Waits for at most `timeout` for intake to close. True if it has.
 pub fn wait_draining(timeout: Duration) -> bool {
     match context::engine() {
-        Some(engine) if !is_draining() => _ = engine.draining.wait(after(timeout)),
+        Some(engine) if !is_draining() => _ = engine.draining().wait(after(timeout)),
         Some(_) => {}
         None => thread::sleep(timeout),
     }
     is_draining()
+}
+
+/// A future that is ready once intake has closed on the pool of the task that first polls it. Outside
+/// any task it is never ready; [`Pool::closed`](crate::Pool::closed) works there.
+///
+/// ```
+/// use pool_factory::{PoolFactory, task};
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), pool_factory::Error> {
+/// # async fn next_message() -> String { std::future::pending().await }
+/// tokio::spawn(PoolFactory::get("consumer").track(async {
+///     loop {
+///         tokio::select! {
+///             () = task::draining() => break,
+///             message = next_message() => println!("{message}"),
+///         }
+///     }
+/// })?);
+/// assert!(PoolFactory::shutdown_all().is_clean());
+/// # Ok(())
+/// # }
+/// ```
+pub async fn draining() {
+    match context::engine().map(Closed::new) {
+        Some(closed) => poll_fn(|cx| closed.poll(cx.waker())).await,
+        None => pending().await,
+    }
+}
+
+/// Which run of its task this is: 1 for the first, 2 for the first [retry](crate::TaskBuilder::retry).
+pub fn attempt() -> u32 {
+    attempt::number()
+}
+
+/// Says that the error which this run returns is permanent, so that the task is not retried.
+///
+/// ```
+/// use pool_factory::{Backoff, PoolFactory, task};
+///
+/// let deliver = |status: &mut u16| {
+///     if *status == 404 {
+///         task::give_up();
+///     }
+///     Err::<(), _>(task::attempt())
+/// };
+/// let handle = PoolFactory::get("hooks").task_with(404, deliver).retry(Backoff::new(9)).submit()?;
+/// assert_eq!(handle.join()?, Err(1));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn give_up() {
+    attempt::give_up();
 }
 
 /// Whether this task has been told to stop, by the deadline or through its handle.

@@ -1,99 +1,105 @@
 //! The one timer thread that all pools share. Pools keep their own timers; this thread keeps one
 //! alarm for each pool, and runs no user code.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread;
-use std::time::Instant;
 
-use crate::engine::{Engine, Refusal, Timer};
-use crate::error::RejectReason;
-use crate::job::Outcome;
-use crate::sync::{Mutex, Parker};
+use crate::clock::Time;
+use crate::sync::{Mutex, Parker, Unparker, park};
 use crate::sys::fork::PerProcess;
+use crate::sys::threads::adopt_process_scheduling;
 
-static CLOCK: PerProcess<Clock> = PerProcess::new();
+static TIMER: PerProcess<Timer> = PerProcess::new();
+
+pub(crate) trait Alarm: Send + Sync {
+    fn ring(self: Arc<Self>);
+}
 
 #[derive(Default)]
-struct Clock {
-    /// Set under `alarms`' lock.
-    started: AtomicBool,
+struct Timer {
+    /// Set under `alarms`' lock, once the thread runs.
+    thread: OnceLock<Unparker>,
     alarms: Mutex<Alarms>,
-    parker: Parker,
 }
 
 #[derive(Default)]
 struct Alarms {
-    by_time: BTreeMap<(Instant, u64), Weak<Engine>>,
-    by_pool: HashMap<u64, Instant>,
+    by_time: BTreeMap<(Time, u64), Weak<dyn Alarm>>,
+    by_owner: BTreeMap<u64, Time>,
 }
 
-/// Gives `timer`, whose job has this `outcome`, to its pool, and sees that it will be looked at.
-pub(crate) fn set(engine: &Arc<Engine>, timer: Timer, outcome: &Outcome) -> Result<(), Refusal> {
-    let clock = CLOCK.get();
-    if !clock.start() {
-        let reason = RejectReason::NoThread;
-        let reason = if timer.accepted { engine.reject(reason) } else { reason };
-        return Err(Refusal { reason, job: timer.job });
+/// Starts the thread if it does not run. False if the system refuses.
+#[inline]
+pub(crate) fn start() -> bool {
+    let timer = TIMER.get();
+    timer.thread.get().is_some() || timer.start()
+}
+
+/// Has `alarm` rung at `at`, unless its `owner` has set one for earlier.
+pub(crate) fn set(owner: u64, alarm: Weak<dyn Alarm>, at: Time) {
+    start();
+    let timer = TIMER.get();
+    let mut alarms = timer.alarms.lock();
+    if alarms.by_owner.get(&owner).is_some_and(|&earlier| earlier <= at) {
+        return;
     }
-    if let Some(at) = engine.set_timer(timer, outcome)? {
-        clock.alarms.lock().set(engine, at);
-        clock.parker.unpark();
+    let is_first = alarms.first().is_none_or(|(first, _)| at < first);
+    alarms.clear(owner);
+    alarms.by_owner.insert(owner, at);
+    alarms.by_time.insert((at, owner), alarm);
+    drop(alarms);
+    if let Some(thread) = timer.thread.get().filter(|_| is_first) {
+        thread.unpark();
     }
-    Ok(())
 }
 
-/// Lets go of a pool that is over.
-pub(crate) fn forget(engine: &Engine) {
-    CLOCK.get().alarms.lock().clear(engine.id.pool);
+/// Lets go of an owner that needs no more alarms.
+pub(crate) fn forget(owner: u64) {
+    TIMER.get().alarms.lock().clear(owner);
 }
 
-impl Clock {
+impl Timer {
+    #[cold]
     fn start(&'static self) -> bool {
-        self.started.load(Ordering::Relaxed) || {
-            let _starting = self.alarms.lock();
+        let _starting = self.alarms.lock();
+        if self.thread.get().is_none() {
+            let parker = Parker::new();
+            let unparker = parker.unparker();
             let thread = thread::Builder::new().name("pool-timer".into());
-            let started =
-                self.started.load(Ordering::Relaxed) || thread.spawn(|| self.run()).is_ok();
-            self.started.store(started, Ordering::Relaxed);
-            started
+            if thread.spawn(move || self.run(&parker)).is_ok() {
+                self.thread.get_or_init(|| unparker);
+            }
         }
+        self.thread.get().is_some()
     }
 
-    fn run(&self) {
+    fn run(&self, parker: &Parker) {
+        adopt_process_scheduling();
         loop {
             let mut alarms = self.alarms.lock();
-            let next = alarms.by_time.first_key_value().map(|(&key, _)| key);
-            let Some((_, pool)) = next.filter(|&(at, _)| at <= Instant::now()) else {
+            let first = alarms.first();
+            let Some((_, owner)) = first.filter(|&(at, _)| at <= Time::now()) else {
                 drop(alarms);
-                self.parker.park(next.map(|(at, _)| at));
+                park(parker, first.and_then(|(at, _)| at.to_instant()));
                 continue;
             };
-            let engine = alarms.clear(pool);
+            let alarm = alarms.clear(owner);
             drop(alarms);
-            if let Some(engine) = engine.and_then(|engine| engine.upgrade())
-                && let Some(at) = engine.ring()
-            {
-                self.alarms.lock().set(&engine, at);
+            if let Some(alarm) = alarm.and_then(|alarm| alarm.upgrade()) {
+                alarm.ring();
             }
         }
     }
 }
 
 impl Alarms {
-    /// Keeps the earlier of the pool's alarm and `at`.
-    fn set(&mut self, engine: &Arc<Engine>, at: Instant) {
-        let pool = engine.id.pool;
-        if self.by_pool.get(&pool).is_none_or(|&current| at < current) {
-            self.clear(pool);
-            self.by_pool.insert(pool, at);
-            self.by_time.insert((at, pool), Arc::downgrade(engine));
-        }
+    fn first(&self) -> Option<(Time, u64)> {
+        self.by_time.first_key_value().map(|(&key, _)| key)
     }
 
-    fn clear(&mut self, pool: u64) -> Option<Weak<Engine>> {
-        let at = self.by_pool.remove(&pool)?;
-        self.by_time.remove(&(at, pool))
+    fn clear(&mut self, owner: u64) -> Option<Weak<dyn Alarm>> {
+        let at = self.by_owner.remove(&owner)?;
+        self.by_time.remove(&(at, owner))
     }
 }

@@ -29,9 +29,10 @@ pub enum Overflow {
     /// The caller gets the task back, with [`RejectReason::Full`](crate::RejectReason::Full).
     Reject,
     /// The task is accepted, and runs on the caller's thread. Calls that cannot run it there, such
-    /// as `schedule` and `execute_async`, wait for room.
+    /// as `schedule`, `execute_async` and those whose key is busy, wait for room.
     CallerRuns,
-    /// The task that has been queued longest is dropped. If none is queued, the new one is rejected.
+    /// The task of the lowest priority that has been queued longest is dropped. If none is queued,
+    /// the new one is rejected. Callers wait only while too many rescues are pending.
     DropOldest,
 }
 
@@ -44,6 +45,9 @@ pub enum OnShutdown {
     Drain,
     /// They are dropped at once. Running tasks, and follow-ups, still have until the deadline.
     Discard,
+    /// They run, but timers and retries that are not due are dropped at once, so that the drain waits
+    /// for none.
+    DiscardDelayed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +81,7 @@ impl fmt::Debug for ThreadHook {
 /// PoolFactory::configure("mail", mail)?;
 /// # Ok::<(), pool_factory::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct PoolConfig {
     /// `None` leaves it to the pool's name.
@@ -86,6 +90,7 @@ pub struct PoolConfig {
     max_threads: Option<usize>,
     keep_alive: Duration,
     queue_capacity: usize,
+    key_capacity: usize,
     overflow: Overflow,
     on_shutdown: OnShutdown,
     warn_after: Option<Duration>,
@@ -101,7 +106,7 @@ impl PoolConfig {
     /// A pool for computing, with one thread a core. It is what the name `"cpu"` gets.
     ///
     /// With the `rayon` feature its threads are a rayon pool, on which `par_iter`, `join` and
-    /// `scope` inside a task stay. Its size cannot change once it has started.
+    /// `scope` inside a task stay. Its size cannot change once it has been used.
     pub fn compute() -> Self {
         Self { kind: Some(Kind::Compute), ..Self::by_name() }
     }
@@ -114,6 +119,7 @@ impl PoolConfig {
             max_threads: None,
             keep_alive: Duration::from_secs(60),
             queue_capacity: 1 << 20,
+            key_capacity: 1 << 16,
             overflow: Overflow::default(),
             on_shutdown: OnShutdown::default(),
             warn_after: None,
@@ -141,8 +147,8 @@ impl PoolConfig {
         Self { keep_alive, ..self }
     }
 
-    /// Each thread's stack, in bytes. The default is that of `std::thread`. It cannot change while
-    /// the pool has threads.
+    /// Each thread's stack, in bytes. The default is that of `std::thread`. It cannot change once
+    /// the pool has been used.
     pub fn stack_size(mut self, bytes: usize) -> Self {
         self.setup.stack_size = Some(bytes);
         self
@@ -152,6 +158,12 @@ impl PoolConfig {
     /// The default is 1,048,576.
     pub fn queue_capacity(self, tasks: usize) -> Self {
         Self { queue_capacity: tasks, ..self }
+    }
+
+    /// How many unfinished tasks one [key](crate::TaskBuilder::key) may have. Past that, the pool is
+    /// full for that key alone. The default is 65,536.
+    pub fn key_capacity(self, tasks: usize) -> Self {
+        Self { key_capacity: tasks, ..self }
     }
 
     /// What a full pool does. The default is [`Overflow::Block`].
@@ -170,15 +182,24 @@ impl PoolConfig {
         Self { warn_after: Some(threshold), ..self }
     }
 
-    /// Runs on each new thread, before its first task. It cannot change while the pool has threads.
+    /// Runs on each new thread, before its first task. If it panics, that thread takes no task, and a
+    /// new one tries after a pause. It cannot change once the pool has been used.
     pub fn on_thread_start(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
         self.setup.on_start = Some(ThreadHook(Arc::new(hook)));
         self
     }
 
-    /// Runs on each thread before it exits. It cannot change while the pool has threads.
+    /// Runs on each thread before it exits. It cannot change once the pool has been used.
     pub fn on_thread_stop(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
         self.setup.on_stop = Some(ThreadHook(Arc::new(hook)));
+        self
+    }
+
+    /// Takes the hooks that these settings lack from `other`.
+    #[cfg(feature = "serde")]
+    pub(crate) fn or_hooks_of(mut self, other: Self) -> Self {
+        self.setup.on_start = self.setup.on_start.or(other.setup.on_start);
+        self.setup.on_stop = self.setup.on_stop.or(other.setup.on_stop);
         self
     }
 }

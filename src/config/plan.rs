@@ -1,28 +1,21 @@
 //! Settings that have been checked, with their defaults filled in.
 
-use std::num::NonZero;
-use std::sync::LazyLock;
 use std::time::Duration;
-use std::{io, thread};
 
 use super::{Kind, OnShutdown, Overflow, PoolConfig, ThreadHook};
 use crate::contain::contain;
 use crate::error::Error;
-use crate::sync::thread::{Builder, JoinHandle};
+use crate::sys::threads::process_cores;
 
 /// Rayon and `threadpool` start all their threads at once, so a slip of the finger must not be
 /// obeyed.
 pub(crate) const MAX_LENT_THREADS: usize = 4096;
 
-/// What Linux keeps of a thread's name.
-const THREAD_NAME_BYTES: usize = 15;
-
-/// Asking the system reads files, so it is done once.
-static CORES: LazyLock<usize> =
-    LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
-
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
+    /// The settings as they were given.
+    pub(crate) config: PoolConfig,
+    pub(crate) cores: usize,
     pub(crate) compute: bool,
     pub(crate) min_threads: usize,
     pub(crate) max_threads: usize,
@@ -30,6 +23,7 @@ pub(crate) struct Plan {
     pub(crate) sized: bool,
     pub(crate) keep_alive: Duration,
     pub(crate) queue_capacity: usize,
+    pub(crate) key_capacity: usize,
     pub(crate) overflow: Overflow,
     pub(crate) on_shutdown: OnShutdown,
     pub(crate) warn_after: Option<Duration>,
@@ -49,6 +43,8 @@ impl Plan {
         } else if plan.compute && max > MAX_LENT_THREADS {
             let limit = MAX_LENT_THREADS;
             ("max_threads", format!("is {max}, but a compute pool has at most {limit} threads"))
+        } else if plan.key_capacity == 0 {
+            ("key_capacity", "is 0, but a key needs room for at least one task".to_owned())
         } else if let Some(bytes) = plan.setup.stack_size.filter(|&bytes| bytes < 16 * 1024) {
             ("stack_size", format!("is {bytes} bytes, but a thread needs at least 16384"))
         } else {
@@ -64,16 +60,20 @@ impl Plan {
 
     fn unchecked(pool: &str, config: &PoolConfig) -> Self {
         let compute = config.kind.map_or(pool == "cpu", |kind| kind == Kind::Compute);
-        let usual_max = if compute { *CORES } else { (4 * *CORES).max(64) };
+        let cores = process_cores();
+        let usual_max = if compute { cores } else { (4 * cores).max(64) };
         let max_threads =
             config.max_threads.unwrap_or(usual_max.max(config.min_threads.unwrap_or(0)));
         Self {
+            config: config.clone(),
+            cores,
             compute,
             min_threads: config.min_threads.unwrap_or(if compute { max_threads } else { 0 }),
             max_threads,
             sized: config.max_threads.is_some() || config.min_threads > Some(0),
             keep_alive: config.keep_alive,
             queue_capacity: config.queue_capacity,
+            key_capacity: config.key_capacity,
             overflow: config.overflow,
             on_shutdown: config.on_shutdown,
             warn_after: config.warn_after,
@@ -83,7 +83,7 @@ impl Plan {
 }
 
 /// The settings that a thread is born with.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct ThreadSetup {
     pub(super) stack_size: Option<usize>,
     pub(super) on_start: Option<ThreadHook>,
@@ -105,24 +105,18 @@ impl ThreadSetup {
         self.on_start.is_some()
     }
 
-    /// Starts the thread `<pool>-<index>`, which runs `work` between the hooks.
-    pub(crate) fn spawn(
-        &self,
-        pool: &str,
-        index: usize,
-        work: impl FnOnce() + Send + 'static,
-    ) -> io::Result<JoinHandle<()>> {
-        let suffix = format!("-{index}");
-        let kept = pool.floor_char_boundary(THREAD_NAME_BYTES.saturating_sub(suffix.len()));
-        let mut builder = Builder::new().name(format!("{}{suffix}", &pool[..kept]));
-        if let Some(bytes) = self.stack_size {
-            builder = builder.stack_size(bytes);
+    pub(crate) fn stack_size(&self) -> Option<usize> {
+        self.stack_size
+    }
+
+    /// False if the hook panicked.
+    pub(crate) fn run_start_hook(&self) -> bool {
+        self.on_start.as_ref().is_none_or(|hook| contain("an `on_thread_start` hook", &*hook.0))
+    }
+
+    pub(crate) fn run_stop_hook(&self) {
+        if let Some(hook) = &self.on_stop {
+            contain("an `on_thread_stop` hook", &*hook.0);
         }
-        let Self { on_start, on_stop, .. } = self.clone();
-        builder.spawn(move || {
-            on_start.map(|hook| contain("an `on_thread_start` hook", &*hook.0));
-            work();
-            on_stop.map(|hook| contain("an `on_thread_stop` hook", &*hook.0));
-        })
     }
 }

@@ -86,6 +86,6 @@ fn letters(text: &str) -> String {
 }
 
 from_words!(Kind: "elastic" => Elastic, "compute" => Compute);
-from_words!(OnShutdown: "drain" => Drain, "discard" => Discard);
+from_words!(OnShutdown: "drain" => Drain, "discard" => Discard, "discard_delayed" => DiscardDelayed);
 from_words!(Overflow:
     "block" => Block, "reject" => Reject, "caller_runs" => CallerRuns, "drop_oldest" => DropOldest);

@@ -1,20 +1,26 @@
 //! Looking at a pool from outside: its counts, and what it is busy with.
 //!
 //! No task reads a clock for this. A task's age counts from when it was first seen here, and the
-//! telemetry thread looks four times a second.
+//! telemetry thread looks four times a second. Running tasks are visited a batch at a time, so that
+//! a million tracked futures do not keep the workers from their lock.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::mem;
 use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::intake::Sampler;
-use super::outlet::{Slot, Timing};
-use super::{Engine, Locked};
+use super::state::{Engine, Locked, Slot, Timing, UserCode};
+use crate::clock::Time;
 use crate::error::RejectReason;
-use crate::ledger::{End, Ledger, LostWork, PoolStats};
+use crate::job::{KeyId, SlotId};
+use crate::ledger::{Books, Ending, LostWork, PoolStats};
+use crate::spare;
+use crate::sync::atomic::Ordering;
+
+/// How many keys a snapshot names.
+const KEYS_SHOWN: usize = 10;
 
 /// One pool's load, in a [`Snapshot`](crate::Snapshot).
 #[derive(Clone, Debug)]
@@ -28,10 +34,15 @@ pub struct PoolSnapshot {
     pub max_threads: u64,
     /// How many unfinished tasks it holds beyond that.
     pub queue_capacity: u64,
+    /// Whether it is [paused](crate::Pool::pause).
+    pub is_paused: bool,
     /// How long the first task in its queue has waited, or up to a quarter of a second less.
     pub oldest_queued: Duration,
     /// Its running tasks, oldest first.
     pub running: Vec<RunningTask>,
+    /// Up to ten keys, those with the longest lines first. A line of fewer than 32 tasks may be
+    /// missed if hundreds of keys have one.
+    pub longest_lines: Vec<KeyLine>,
 }
 
 /// A task that was running when a [`Snapshot`](crate::Snapshot) was taken.
@@ -48,13 +59,28 @@ pub struct RunningTask {
     pub label: Option<String>,
 }
 
+/// The tasks that wait behind an earlier task of their [key](crate::TaskBuilder::key).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KeyLine {
+    /// The key. Compare it with [`KeyId::of`] one of yours.
+    pub key: KeyId,
+    /// How many they are.
+    pub waiting: u64,
+    /// Where the first of them was submitted.
+    pub site: &'static Location<'static>,
+}
+
 /// What the telemetry thread takes from a pool on each round.
 pub(crate) struct Reading {
     pub(crate) stats: PoolStats,
-    pub(crate) ledger: Ledger,
+    pub(crate) books: Books,
+    pub(crate) is_over: bool,
     pub(crate) rejected: BTreeMap<RejectReason, u64>,
     pub(crate) max_threads: u64,
     pub(crate) queue_capacity: u64,
+    pub(crate) pending_rescues: u64,
+    pub(crate) longest_line: u64,
     pub(crate) oldest_queued: Duration,
     pub(crate) oldest_running: Duration,
     pub(crate) timings: Vec<Timing>,
@@ -62,144 +88,159 @@ pub(crate) struct Reading {
     pub(crate) overlong: Vec<RunningTask>,
 }
 
-impl Engine {
-    pub(crate) fn stats(self: &Arc<Self>) -> PoolStats {
-        if self.is_orphaned() {
-            return PoolStats::default();
+/// How far the telemetry thread has come among a pool's guests, which are in the order of their age.
+#[derive(Default)]
+pub(crate) struct Cursors {
+    first_unseen: u64,
+    first_unwarned: u64,
+}
+
+/// Looks at the pool under both locks. The caller may be a shutdown, and so runs no user code.
+fn look<T>(engine: &Arc<Engine>, f: impl FnOnce(&mut Locked<'_>) -> T) -> T {
+    let mut locked = Locked::new(engine);
+    let result = f(&mut locked);
+    spare::run_all(locked.unlock_and_take_user_code(), UserCode::run);
+    result
+}
+
+pub(crate) fn stats(engine: &Arc<Engine>) -> PoolStats {
+    if engine.is_forked() { PoolStats::default() } else { look(engine, |it| count(it)) }
+}
+
+pub(crate) fn snapshot(engine: &Arc<Engine>) -> PoolSnapshot {
+    let now = Time::now();
+    let mut snapshot = look(engine, |locked| {
+        let (max_threads, queue_capacity) = limits(locked);
+        PoolSnapshot {
+            name: engine.name().to_owned(),
+            stats: count(locked),
+            max_threads,
+            queue_capacity,
+            is_paused: locked.is_paused,
+            oldest_queued: locked.queue.age(now),
+            running: Vec::new(),
+            longest_lines: key_lines(locked),
         }
-        self.give_way();
-        self.lock().stats()
-    }
+    });
+    visit(engine, SlotId::Worker(0), |_, slot| {
+        snapshot.running.extend(describe(slot, now));
+        true
+    });
+    snapshot.running.sort_by_key(|task| Reverse(task.age));
+    snapshot.longest_lines.sort_by_key(|line| Reverse(line.waiting));
+    snapshot.longest_lines.truncate(KEYS_SHOWN);
+    snapshot
+}
 
-    /// The most threads, and the most unfinished tasks.
-    pub(crate) fn size(&self) -> (usize, usize) {
-        if self.is_orphaned() {
-            return (1, 1);
-        }
-        let crew = &self.intake.lock().crew;
-        (crew.max_threads(), usize::try_from(crew.bound()).unwrap_or(usize::MAX))
-    }
-
-    pub(crate) fn snapshot(self: &Arc<Self>) -> PoolSnapshot {
-        self.give_way();
-        let mut locked = self.lock();
-        let now = Instant::now();
-        let slots = locked.outlet.slots.iter_mut();
-        let mut running: Vec<_> = slots.filter_map(|(_, slot)| slot.describe(now)).collect();
-        let (max_threads, queue_capacity) = locked.limits();
-        let (stats, oldest_queued) = (locked.stats(), locked.oldest_queued(now));
-        drop(locked);
-        running.sort_by_key(|task| std::cmp::Reverse(task.age));
-        let name = self.name.to_string();
-        PoolSnapshot { name, stats, max_threads, queue_capacity, oldest_queued, running }
-    }
-
-    /// Takes a reading, and does the upkeep that needs a clock.
-    pub(crate) fn read(self: &Arc<Self>) -> Reading {
-        let mut locked = self.lock();
-        let now = Instant::now();
-        locked.upkeep();
-
-        let warn_after = locked.intake.crew.plan.warn_after;
-        let (mut oldest_running, mut overlong) = (Duration::ZERO, Vec::new());
-        for (_, slot) in &mut locked.outlet.slots {
-            let Some(age) = slot.age(now) else { continue };
-            oldest_running = oldest_running.max(age);
-            if warn_after.is_some_and(|limit| age > limit)
-                && !mem::replace(&mut slot.notes().warned, true)
-            {
-                overlong.extend(slot.describe(now));
-            }
-        }
-        let (max_threads, queue_capacity) = locked.limits();
-        let mut rejected = locked.intake.rejected.clone();
-        *rejected.entry(self.refusal).or_default() += self.turned_away.load(Ordering::Relaxed);
-        Reading {
-            stats: locked.stats(),
-            ledger: locked.outlet.ledger.clone(),
+pub(crate) fn read(engine: &Arc<Engine>, cursors: &mut Cursors) -> Reading {
+    let now = Time::now();
+    let (mut reading, warn_after) = look(engine, |locked| {
+        locked.inbox().restart_sampling();
+        let (max_threads, queue_capacity) = limits(locked);
+        let mut rejected = locked.rejected.clone();
+        *rejected.entry(engine.refusal()).or_default() +=
+            engine.turned_away().load(Ordering::Relaxed);
+        let reading = Reading {
+            stats: count(locked),
+            books: locked.books.clone(),
+            is_over: locked.stage().is_over(),
             rejected,
             max_threads,
             queue_capacity,
-            oldest_queued: locked.oldest_queued(now),
-            oldest_running,
-            timings: mem::take(&mut locked.outlet.timings),
-            overlong,
-        }
+            pending_rescues: locked.rescues.pending(),
+            longest_line: locked.queue.keys().longest_lines().map(|it| it.1).max().unwrap_or(0)
+                as u64,
+            oldest_queued: locked.queue.age(now),
+            oldest_running: Duration::ZERO,
+            timings: locked.take_timings(),
+            overlong: Vec::new(),
+        };
+        (reading, locked.plan.warn_after)
+    });
+    if reading.stats.running == 0 {
+        return reading;
     }
 
-    /// The losses outside a shutdown since this was last called.
-    pub(crate) fn take_unreported(&self) -> Vec<LostWork> {
-        mem::take(&mut self.outlet.lock().unreported).list()
+    // True if the task has run for too long.
+    let mut check = |slot: &mut Slot| {
+        let age = slot.age(now);
+        reading.oldest_running = reading.oldest_running.max(age);
+        let is_overlong = warn_after.is_some_and(|limit| age > limit);
+        if is_overlong && !mem::replace(&mut slot.notes().was_warned_of, true) {
+            reading.overlong.extend(describe(slot, now));
+        }
+        is_overlong
+    };
+    // All the workers, and the oldest guest.
+    visit(engine, SlotId::Worker(0), |id, slot| (check(slot), matches!(id, SlotId::Worker(_))).1);
+    visit_guests(engine, &mut cursors.first_unwarned, check);
+    visit_guests(engine, &mut cursors.first_unseen, |slot| (slot.age(now), true).1);
+    reading
+}
+
+/// The losses outside a shutdown since this was last called.
+pub(crate) fn take_unreported(engine: &Engine) -> Vec<LostWork> {
+    let losses = engine.state().lock().books.take_unreported();
+    losses.list()
+}
+
+/// Visits the running tasks from `first` on, for as long as `f` returns true.
+fn visit(engine: &Engine, first: SlotId, mut f: impl FnMut(SlotId, &mut Slot) -> bool) {
+    let mut next = Some(first);
+    while let Some(first) = next {
+        next = engine.state().lock_with_back_off().slots.visit_batch(first, &mut f);
     }
 }
 
-impl Locked<'_> {
-    fn stats(&self) -> PoolStats {
-        let ledger = &self.outlet.ledger;
-        let turned_away = self.engine.turned_away.load(Ordering::Relaxed);
-        PoolStats {
-            accepted: self.intake.accepted,
-            rejected: turned_away + self.intake.rejected.values().sum::<u64>(),
-            completed: ledger.total(End::COMPLETED),
-            failed: ledger.total(&[End::Failed]),
-            panicked: ledger.total(&[End::Panicked]),
-            withdrawn: ledger.total(&[End::Withdrawn]),
-            dropped: ledger.total(End::DROPPED),
-            queued: self.unfinished() - self.running(),
-            running: self.running(),
-            threads: self.intake.crew.threads() as u64,
+/// The same for the guests from `cursor` on, which moves past those for which `f` returns true.
+fn visit_guests(engine: &Engine, cursor: &mut u64, mut f: impl FnMut(&mut Slot) -> bool) {
+    visit(engine, SlotId::Guest(*cursor), |id, slot| {
+        let goes_on = f(slot);
+        if let (SlotId::Guest(number), true) = (id, goes_on) {
+            *cursor = number + 1;
         }
-    }
+        goes_on
+    });
+}
 
-    /// A pool that is over takes nothing, and adds nothing to a successor of the same name.
-    fn limits(&self) -> (u64, u64) {
-        let crew = &self.intake.crew;
-        match self.state().is_over() {
-            true => (0, 0),
-            false => (crew.max_threads() as u64, crew.plan.queue_capacity as u64),
-        }
-    }
-
-    fn oldest_queued(&mut self, now: Instant) -> Duration {
-        let first = self.outlet.chunk.jobs.first_id().or(self.intake.backlog.first_id());
-        let next_id = self.intake.next_id;
-        let marks = &mut self.intake.marks;
-        if marks.back().is_none_or(|&(below, _)| below < next_id) {
-            marks.push_back((next_id, now));
-        }
-        marks.drain(..marks.partition_point(|&(below, _)| below <= first.unwrap_or(next_id)));
-        marks.front().map_or(Duration::ZERO, |&(_, at)| now - at)
-    }
-
-    fn upkeep(&mut self) {
-        self.intake.sampler = Sampler::default();
-        self.intake.backlog.trim();
-        self.intake.timers.trim();
-        let slots = &mut self.outlet.slots;
-        if slots.capacity() > 1024 && slots.len() < slots.capacity() / 4 {
-            slots.shrink_to_fit();
-        }
-        // Room that was offered to a future, and not taken, goes to the next in line.
-        self.notify();
-        if self.state().may_start() {
-            // The application may have resized an adopted pool, or the system refused a thread.
-            self.intake.crew.update_limits();
-            self.staff();
-        }
+fn count(locked: &Locked<'_>) -> PoolStats {
+    let (ended, rescued) = (locked.books.ended(), locked.books.rescued());
+    let turned_away = locked.engine().turned_away().load(Ordering::Relaxed);
+    PoolStats {
+        accepted: locked.accepted,
+        rejected: turned_away + locked.rejected.values().sum::<u64>(),
+        completed: ended.total(Ending::COMPLETED),
+        failed: ended.total(&[Ending::Failed]),
+        panicked: ended.total(&[Ending::Panicked]),
+        withdrawn: ended.total(&[Ending::Withdrawn]),
+        dropped: ended.total(Ending::DROPPED),
+        expired: ended.total(&[Ending::Expired]),
+        rescued: rescued.total(Ending::DROPPED) + rescued.interrupted(),
+        retried: locked.books.retried(),
+        queued: locked.queue.len() as u64,
+        running: locked.running(),
+        threads: locked.workers.threads() as u64,
     }
 }
 
-impl Slot {
-    fn age(&mut self, now: Instant) -> Option<Duration> {
-        self.site?;
-        Some(now - *self.notes().first_seen.get_or_insert(now))
+/// A pool that is over takes nothing, and adds nothing to a successor of the same name.
+fn limits(locked: &Locked<'_>) -> (u64, u64) {
+    match locked.stage().is_over() {
+        true => (0, 0),
+        false => (locked.workers.size().threads as u64, locked.plan.queue_capacity as u64),
     }
+}
 
-    fn describe(&mut self, now: Instant) -> Option<RunningTask> {
-        let age = self.age(now)?;
-        let thread = self.thread.as_ref();
-        let thread =
-            thread.map(|it| it.name().map_or_else(|| format!("{:?}", it.id()), String::from));
-        Some(RunningTask { site: self.site?, thread, age, label: self.notes().label.clone() })
-    }
+fn key_lines(locked: &Locked<'_>) -> Vec<KeyLine> {
+    let lines = locked.queue.keys().longest_lines();
+    lines
+        .map(|(key, len, first)| KeyLine { key, waiting: len as u64, site: first.site() })
+        .collect()
+}
+
+fn describe(slot: &mut Slot, now: Time) -> Option<RunningTask> {
+    let name =
+        |it: &std::thread::Thread| it.name().map_or_else(|| format!("{:?}", it.id()), String::from);
+    let (thread, label) = (slot.thread().map(name), slot.label().map(String::from));
+    Some(RunningTask { site: slot.site()?, thread, age: slot.age(now), label })
 }

@@ -3,15 +3,14 @@
 //! Each pool has one token, which its deadline fires. A task that has a handle gets a child of that
 //! token, made when it is first needed.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{fmt, mem};
 
-use slab::Slab;
-
 use crate::contain::contain;
 use crate::error::Cancelled;
-use crate::sync::{Latch, Mutex, after};
+use crate::sync::{Latch, Mutex, after, unique_id};
 
 /// A task's cancellation, to take along to other threads and parallel pieces.
 ///
@@ -39,8 +38,7 @@ struct Signal {
 
 #[derive(Default)]
 struct Listeners {
-    /// Nothing is added once the token has fired, so from then on a key means one callback.
-    callbacks: Slab<Box<dyn FnOnce() + Send>>,
+    callbacks: BTreeMap<u64, Box<dyn FnOnce() + Send>>,
     children: Vec<Weak<Signal>>,
 }
 
@@ -79,7 +77,8 @@ impl CancelToken {
             contain(CALLBACK, callback);
             return CancelGuard(None);
         }
-        let key = listeners.callbacks.insert(Box::new(callback));
+        let key = unique_id();
+        listeners.callbacks.insert(key, Box::new(callback));
         CancelGuard(Some(Callback { signal: Arc::clone(&self.0), key }))
     }
 
@@ -107,7 +106,7 @@ impl CancelToken {
             return;
         }
         self.0.fired.set();
-        let keys = listeners.callbacks.iter().map(|(key, _)| key);
+        let keys = listeners.callbacks.keys().copied();
         callbacks.extend(keys.map(|key| Callback { signal: Arc::clone(&self.0), key }));
         let children = mem::take(&mut listeners.children);
         drop(listeners);
@@ -123,10 +122,10 @@ impl fmt::Debug for CancelToken {
 
 const CALLBACK: &str = "an `on_cancel` callback";
 
-/// A claim on a registered callback.
+/// The right to run a registered callback, unless its guard takes it back first.
 pub(crate) struct Callback {
     signal: Arc<Signal>,
-    key: usize,
+    key: u64,
 }
 
 impl Callback {
@@ -137,7 +136,7 @@ impl Callback {
     }
 
     fn take(self) -> Option<Box<dyn FnOnce() + Send>> {
-        self.signal.listeners.lock().callbacks.try_remove(self.key)
+        self.signal.listeners.lock().callbacks.remove(&self.key)
     }
 }
 

@@ -1,23 +1,25 @@
 //! Which call sites lost work, and how much.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
-use std::fmt;
+use std::collections::BTreeMap;
 use std::panic::Location;
+use std::{fmt, ptr};
 
 /// Where a task was submitted.
 pub(crate) type Site = &'static Location<'static>;
 
-/// A way in which accepted work is lost.
+/// A way in which work is lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Loss {
-    /// Discarded before it started.
+    /// Discarded before it started or while it waited for a retry, and not rescued.
     Dropped,
     /// Running at the deadline, told to cancel, and completed within the cancel wait.
     Interrupted,
     /// Still running when the shutdown gave up.
     Abandoned,
+    /// A follow-up that the drain turned away, and that its caller did not take back.
+    Refused,
 }
 
 impl fmt::Display for Loss {
@@ -26,6 +28,7 @@ impl fmt::Display for Loss {
             Self::Dropped => "dropped",
             Self::Interrupted => "interrupted",
             Self::Abandoned => "abandoned",
+            Self::Refused => "refused",
         })
     }
 }
@@ -53,21 +56,47 @@ impl fmt::Display for LostWork {
     }
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Losses(HashMap<(Loss, Site), u64>);
+/// Lost tasks by call site. It goes by the site's address, since comparing sites reads their file
+/// names, and a million of those take longer than a shutdown may.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Losses(BTreeMap<(Loss, usize), (Site, u64)>);
 
 impl Losses {
     pub(crate) fn add(&mut self, loss: Loss, site: Site, tasks: u64) {
-        *self.0.entry((loss, site)).or_default() += tasks;
+        self.0.entry((loss, ptr::from_ref(site).addr())).or_insert((site, 0)).1 += tasks;
+    }
+
+    /// Takes back one task that was added.
+    pub(crate) fn remove(&mut self, loss: Loss, site: Site) {
+        if let Some((_, tasks)) = self.0.get_mut(&(loss, ptr::from_ref(site).addr())) {
+            *tasks -= 1;
+        }
+    }
+
+    pub(crate) fn add_all(&mut self, other: &Self) {
+        for (&(loss, _), &(site, tasks)) in &other.0 {
+            self.add(loss, site, tasks);
+        }
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Site, u64)> {
+        self.0.values().copied()
+    }
+
+    pub(crate) fn count(&self, loss: Loss) -> u64 {
+        self.0.range((loss, 0)..=(loss, usize::MAX)).map(|(_, &(_, tasks))| tasks).sum()
     }
 
     /// By kind, and then the largest first.
     pub(crate) fn list(&self) -> Vec<LostWork> {
-        let entries = self.0.iter();
-        let mut list: Vec<_> = entries
-            .map(|(&(loss, site), &tasks)| LostWork { loss, tasks, site: Some(site) })
-            .collect();
-        list.sort_by_key(|lost| (lost.loss, Reverse(lost.tasks), lost.site));
+        // One site can have several addresses, if it is in generic code.
+        let mut by_site = BTreeMap::<_, u64>::new();
+        for (&(loss, _), &(site, tasks)) in self.0.iter().filter(|(_, (_, tasks))| *tasks > 0) {
+            *by_site.entry((loss, site)).or_default() += tasks;
+        }
+        let lost = |((loss, site), tasks)| LostWork { loss, tasks, site: Some(site) };
+        let mut list: Vec<_> = by_site.into_iter().map(lost).collect();
+        list.sort_by_key(|lost| (lost.loss, Reverse(lost.tasks)));
         list
     }
 }

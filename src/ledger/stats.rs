@@ -22,7 +22,7 @@ pub struct PoolStats {
     pub rejected: u64,
     /// Tasks that ran and returned.
     pub completed: u64,
-    /// Those of the completed that came through `execute_fallible` and returned an error.
+    /// Those of the completed that returned an error, from `execute_fallible` or `task_with`.
     pub failed: u64,
     /// Tasks that panicked.
     pub panicked: u64,
@@ -31,7 +31,13 @@ pub struct PoolStats {
     /// Tasks that the pool discarded before they started, and tracked futures that their runtime
     /// dropped.
     pub dropped: u64,
-    /// Tasks that wait to start, one-off timers among them.
+    /// Those of the dropped that had not started when their time was up.
+    pub expired: u64,
+    /// Those of the dropped, and of the tasks that a deadline interrupted, whose rescue has returned.
+    pub rescued: u64,
+    /// Runs beyond each task's first. The other counts take a task once, however often it runs.
+    pub retried: u64,
+    /// Tasks that wait to start. One-off timers, retries, and tasks behind their key are among them.
     pub queued: u64,
     /// Tasks that have started and not ended, tracked futures among them.
     pub running: u64,

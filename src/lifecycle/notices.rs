@@ -38,15 +38,10 @@ fn write_line(line: &str) {
 /// Repeats the drain's warnings in one line. A logger that writes from a thread of its own loses its
 /// last lines when the process dies by a signal.
 pub(super) fn announce_losses(report: &ShutdownReport) {
-    let describe = |pool: &PoolReport| {
-        format!("pool \"{}\" lost work: {}", pool.name(), list(pool.lost().iter(), ", "))
-    };
+    let losses = list(report.pools().iter().filter_map(PoolReport::describe_unwanted_loss), "; ");
     // With logging off, the warnings themselves have gone to stderr.
-    if !report.is_clean() && log::max_level() != LevelFilter::Off {
-        write_to_stderr(list(
-            report.pools().iter().filter(|it| !it.is_clean()).map(describe),
-            "; ",
-        ));
+    if !losses.is_empty() && log::max_level() != LevelFilter::Off {
+        write_to_stderr(losses);
     }
 }
 

@@ -17,7 +17,7 @@ use super::settings::Settings;
 use super::state::{ShutdownState, monitor};
 use super::{notices, watchdog};
 use crate::ShutdownReport;
-use crate::registry::process as pools;
+use crate::registry::process::{self as pools, Drained, FinalReport};
 use crate::sys::signals;
 
 /// Time for clients and load balancers to learn of the departure.
@@ -37,8 +37,9 @@ pub(super) fn run(cause: Cause, start: Instant) {
     sequence.phase(Phase::Deregister);
     sequence.linger();
     sequence.phase(Phase::StopIntake);
-    let report = sequence.drain();
+    let drained = sequence.drain();
     let rescues_done = sequence.rescues();
+    let report = sequence.report(drained);
     sequence.phase(Phase::Cleanup);
     sequence.phase(Phase::Flush);
     let elapsed = start.elapsed();
@@ -163,20 +164,24 @@ impl Sequence {
         }
     }
 
-    fn drain(&mut self) -> ShutdownReport {
+    fn drain(&mut self) -> Drained {
         let window = self.enter(Step::Drain);
-        let options = self.budget.drain_options(window.length());
-        let ending = pools::drain(options, window.deadline);
+        pools::drain(self.budget.drain_options(window.length()), window.deadline)
+    }
+
+    /// This follows the rescues, since a task whose rescue has returned is not lost.
+    fn report(&mut self, drained: Drained) -> ShutdownReport {
+        let FinalReport { report, latest, lost_work_to_deadline } = drained.conclude();
         self.log.follow_reports();
-        notices::announce_losses(&ending.latest);
-        let report = ending.report.clone();
-        monitor().with(|state| {
-            if ending.missed_deadline {
+        notices::announce_losses(&latest);
+        let copy = report.clone();
+        monitor().advance(|state| {
+            if lost_work_to_deadline {
                 state.exit.note_lost_work();
             }
-            state.report = Some(report);
+            state.report = Some(copy);
         });
-        ending.report
+        report
     }
 
     fn rescues(&mut self) -> bool {

@@ -1,25 +1,22 @@
 //! Tasks that are waited for, or cancelled, together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
+use std::panic::Location;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::task::{Wake, Waker};
+use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
-use super::{Pool, TaskHandle};
-use crate::engine::context;
-use crate::error::{JoinError, Rejected};
-use crate::sync::after;
+use super::builder::TaskBuilder;
+use super::handle::TaskHandle;
+use super::rejected::Rejected;
+use crate::engine::{Engine, context, join};
+use crate::error::JoinError;
+use crate::job::Once;
+use crate::sync::{Mutex, after, block_on};
 
-impl Pool {
-    /// An empty group of tasks on this pool.
-    pub fn group<T>(&self) -> Group<T> {
-        let (notify, finished) = mpsc::channel();
-        let (notify, members) = (Arc::new(notify), BTreeMap::new());
-        Group { pool: self.clone(), members, submitted: 0, helped: 0, notify, finished }
-    }
-}
+/// How many of its oldest tasks a group names as what it waits for, when a task waits for it.
+const AWAITED: usize = 64;
 
 /// Tasks that belong together. As an iterator it yields their results as they finish, and ends when
 /// it is empty. Dropping it lets them run.
@@ -36,14 +33,13 @@ impl Pool {
 /// ```
 #[must_use = "a group is how its tasks are waited for"]
 pub struct Group<T> {
-    pool: Pool,
+    engine: Arc<Engine>,
     /// By order of submission.
     members: BTreeMap<u64, Member<T>>,
     submitted: u64,
-    /// The members before this one are known to have left the queue.
-    helped: u64,
-    notify: Arc<Sender<u64>>,
-    finished: Receiver<u64>,
+    finished: Arc<Mutex<Finished>>,
+    /// Taken from `finished`, a lock's worth at a time.
+    ready: VecDeque<u64>,
 }
 
 struct Member<T> {
@@ -52,10 +48,16 @@ struct Member<T> {
     _notice: Waker,
 }
 
+#[derive(Default)]
+struct Finished {
+    members: VecDeque<u64>,
+    waiter: Option<Waker>,
+}
+
 /// Reports one member's end.
 struct Notice {
     member: u64,
-    notify: Arc<Sender<u64>>,
+    finished: Arc<Mutex<Finished>>,
 }
 
 impl Wake for Notice {
@@ -64,13 +66,23 @@ impl Wake for Notice {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        // The group may be gone.
-        let _ = self.notify.send(self.member);
+        let mut finished = self.finished.lock();
+        finished.members.push_back(self.member);
+        let waiter = finished.waiter.take();
+        drop(finished);
+        if let Some(waiter) = waiter {
+            waiter.wake();
+        }
     }
 }
 
 impl<T> Group<T> {
-    /// Like [`Pool::submit`], with the group keeping the handle.
+    pub(super) fn new(engine: Arc<Engine>) -> Self {
+        let (members, finished, ready) = Default::default();
+        Self { engine, members, submitted: 0, finished, ready }
+    }
+
+    /// Like [`Pool::submit`](crate::Pool::submit), with the group keeping the handle.
     ///
     /// # Errors
     ///
@@ -80,15 +92,50 @@ impl<T> Group<T> {
     where
         T: Send + 'static,
     {
-        let handle = self.pool.submit(task)?;
+        let handle = TaskBuilder::new(&self.engine, Location::caller(), Once(task)).submit()?;
         let member = self.submitted;
         self.submitted += 1;
-        let notice = Waker::from(Arc::new(Notice { member, notify: Arc::clone(&self.notify) }));
-        if handle.poll_finished(&notice).is_ready() {
-            notice.wake_by_ref();
+        let notice = Waker::from(Arc::new(Notice { member, finished: Arc::clone(&self.finished) }));
+        if handle.task().notify(notice.clone()).is_ready() {
+            self.ready.push_back(member);
         }
         self.members.insert(member, Member { handle, _notice: notice });
         Ok(())
+    }
+
+    /// Like [`next`](Iterator::next), but waits for at most `timeout`. It also gives `None` if no task
+    /// has finished by then; [`is_empty`](Self::is_empty) tells the two apart.
+    pub fn next_timeout(&mut self, timeout: Duration) -> Option<Result<T, JoinError>> {
+        let member = match self.next_without_waiting()? {
+            Poll::Ready(member) => member,
+            Poll::Pending => block_on(after(timeout), |waker| self.poll_finished(Some(waker)))?,
+        };
+        self.take(member)
+    }
+
+    /// `None` if the group is empty.
+    fn next_without_waiting(&mut self) -> Option<Poll<u64>> {
+        let (&first, _) = self.members.first_key_value()?;
+        Some(if self.engine.is_forked() { Poll::Ready(first) } else { self.poll_finished(None) })
+    }
+
+    fn poll_finished(&mut self, waker: Option<&Waker>) -> Poll<u64> {
+        // A member that has given `Deadlock` is gone by the time that it ends.
+        while self.ready.front().is_some_and(|member| !self.members.contains_key(member)) {
+            self.ready.pop_front();
+        }
+        if self.ready.is_empty() {
+            let mut finished = self.finished.lock();
+            std::mem::swap(&mut self.ready, &mut finished.members);
+            finished.waiter = waker.filter(|_| self.ready.is_empty()).cloned();
+            drop(finished);
+            return if self.ready.is_empty() { Poll::Pending } else { self.poll_finished(waker) };
+        }
+        self.ready.pop_front().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    fn take(&mut self, member: u64) -> Option<Result<T, JoinError>> {
+        self.members.remove(&member).map(|member| member.handle.join())
     }
 
     /// How many results have not been taken.
@@ -110,7 +157,7 @@ impl<T> Group<T> {
     /// all have finished.
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
         let until = after(timeout);
-        self.members.values().all(|member| member.handle.wait(until, Duration::ZERO))
+        self.members.values().all(|member| member.handle.wait_until(until))
     }
 
     /// [Cancels](TaskHandle::cancel) each task, and returns how many were withdrawn.
@@ -124,22 +171,23 @@ impl<T> Iterator for Group<T> {
     type Item = Result<T, JoinError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (&first, _) = self.members.first_key_value()?;
-        let member = loop {
-            if let Ok(member) = self.finished.try_recv() {
-                break member;
-            }
-            // As in `TaskHandle::join`, a task of the same pool runs what it would wait for.
-            match self.members.range(self.helped..).next() {
-                Some((&member, Member { handle, .. })) if context::works_for(&self.pool.engine) => {
-                    self.helped = member + 1;
-                    handle.run_if_own();
-                }
-                _ if self.pool.engine.is_orphaned() => break first,
-                _ => break self.finished.recv().expect("the group holds a sender"),
-            }
-        };
-        self.members.remove(&member).map(|member| member.handle.join())
+        if let Poll::Ready(member) = self.next_without_waiting()? {
+            return self.take(member);
+        }
+        let (&first, oldest) = self.members.first_key_value()?;
+        if join::spin(Duration::MAX, || oldest.handle.is_finished())
+            && let Poll::Ready(member) = self.poll_finished(None)
+        {
+            return self.take(member);
+        }
+        let awaited = if context::works_for(|_| true) { AWAITED } else { 0 };
+        let tasks: Vec<_> =
+            self.members.values().take(awaited).map(|it| it.handle.task_ref()).collect();
+        let engine = Arc::clone(&self.engine);
+        match join::wait_for_any(&engine, &tasks, |waker| self.poll_finished(Some(waker))) {
+            Ok(member) => self.take(member),
+            Err(join::Deadlock) => self.members.remove(&first).map(|_| Err(JoinError::Deadlock)),
+        }
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -149,6 +197,9 @@ impl<T> Iterator for Group<T> {
 
 impl<T> fmt::Debug for Group<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Group").field("pool", &self.pool).field("len", &self.len()).finish()
+        f.debug_struct("Group")
+            .field("pool", &self.engine.name())
+            .field("len", &self.len())
+            .finish()
     }
 }

@@ -3,16 +3,13 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use crate::engine::{Claim, Engine, context};
-use crate::error::JoinError;
-use crate::job::{Fate, Outcome, ValueCell};
-use crate::sync::{after, spin_until};
-
-/// A short task is done sooner than a sleeping waiter would wake.
-const SPIN: Duration = Duration::from_micros(50);
+use crate::engine::{Engine, join};
+use crate::error::{JoinError, Panic};
+use crate::job::{Joinable, Resolution, Task, TaskRef};
+use crate::sync::after;
 
 /// The way to a task's value. It always resolves, even if the task is dropped or abandoned.
 ///
@@ -32,58 +29,53 @@ const SPIN: Duration = Duration::from_micros(50);
 #[must_use = "use `execute` for a task whose value is not needed"]
 pub struct TaskHandle<T> {
     engine: Arc<Engine>,
-    outcome: Arc<Outcome<ValueCell<T>>>,
-    /// Forgets the value's type, which only takes `T: Send` where the handle is made.
-    erase: fn(&Outcome<ValueCell<T>>) -> &Outcome,
+    task: Arc<Task<dyn Joinable<T>>>,
+    /// Whether the task may still hold a value, or a waker, that dropping the handle has to take out.
+    has_value: bool,
+    has_waker: bool,
 }
 
 impl<T> TaskHandle<T> {
     #[inline]
-    pub(super) fn new(engine: Arc<Engine>, outcome: Arc<Outcome<ValueCell<T>>>) -> Self
-    where
-        T: Send + 'static,
-    {
-        Self { engine, outcome, erase: |outcome| outcome }
+    pub(super) fn new(engine: Arc<Engine>, task: Arc<Task<dyn Joinable<T>>>) -> Self {
+        Self { engine, task, has_value: true, has_waker: false }
     }
 
     /// Waits for the task, and gives its value.
     ///
-    /// A task that joins a still-queued task of its own pool runs that task itself, so it cannot
-    /// wait for a thread that it is holding.
+    /// A task may join another without fear of a hang. If that one is queued on the same pool and no
+    /// thread is free, the waiter runs it. If tasks of several pools wait for each other, the task that
+    /// they wait for runs past its pool's limit.
     ///
     /// # Errors
     ///
-    /// If the task panicked, or was cancelled, dropped or abandoned.
-    pub fn join(self) -> Result<T, JoinError> {
+    /// If the task panicked, or was cancelled, dropped or abandoned. A task that joins a later task of
+    /// its own key withdraws it, and gets [`JoinError::Cancelled`]. One that joins itself, directly
+    /// or not, gets [`JoinError::Deadlock`].
+    #[inline]
+    pub fn join(mut self) -> Result<T, JoinError> {
         if !self.is_finished() {
-            while let Claim::NotBefore(due) = self.run_if_own() {
-                self.outcome.wait(Some(due));
-            }
-            self.wait(None, SPIN);
+            join::wait(&self.engine, &self.task_ref()).map_err(|_| JoinError::Deadlock)?;
         }
-        self.outcome.take()
+        self.take()
     }
 
     /// Waits for the task for at most `timeout`. True if the handle has resolved.
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
-        self.wait(after(timeout), timeout.min(SPIN))
+        self.wait_until(after(timeout))
     }
 
     /// Whether [`join`](Self::join) would return at once.
     #[inline]
     pub fn is_finished(&self) -> bool {
-        if self.engine.is_orphaned() {
-            // The task stayed with the parent, and so did whoever would need waking.
-            let _ = self.outcome.resolve(Fate::Abandoned);
-        }
-        self.outcome.is_resolved()
+        join::is_finished(&self.engine, self.task())
     }
 
-    /// Withdraws the task if it has not started, and returns true: it will never run, and the handle
-    /// gives [`JoinError::Cancelled`].
+    /// Withdraws the task if it is waiting to start, or for a retry, and returns true: it will not run
+    /// again, and the handle gives [`JoinError::Cancelled`].
     ///
     /// A running task is [told](crate::task::is_cancelled), and the handle gives whatever it then
-    /// returns.
+    /// returns. If it would be retried, it is withdrawn instead.
     ///
     /// ```
     /// use pool_factory::{JoinError, PoolFactory};
@@ -95,48 +87,82 @@ impl<T> TaskHandle<T> {
     /// # Ok::<(), pool_factory::Rejected>(())
     /// ```
     pub fn cancel(&self) -> bool {
-        self.engine.cancel(self.outcome())
+        join::cancel(&self.engine, self.task())
+    }
+
+    /// Like `cancel`, but leaves a running task alone.
+    pub(super) fn withdraw(&self) {
+        join::withdraw(&self.engine, self.task());
+    }
+
+    pub(super) fn wait_until(&self, until: Option<Instant>) -> bool {
+        join::wait_until(&self.engine, self.task(), until)
     }
 
     #[inline]
-    pub(super) fn outcome(&self) -> &Outcome {
-        (self.erase)(&self.outcome)
+    pub(super) fn task(&self) -> &Task {
+        &*self.task
     }
 
-    pub(super) fn engine(&self) -> &Arc<Engine> {
-        &self.engine
+    pub(super) fn task_ref(&self) -> TaskRef {
+        self.task.clone()
     }
 
-    /// Runs the task here, if it is queued on a pool that this thread works for.
-    pub(super) fn run_if_own(&self) -> Claim {
-        match context::works_for(&self.engine) {
-            true => self.engine.run_inline(self.outcome()),
-            false => Claim::Gone,
+    #[inline]
+    fn take(&mut self) -> Result<T, JoinError> {
+        let result = result_of(&self.task);
+        // An abandoned task may yet leave a value.
+        self.has_value = matches!(result, Err(JoinError::Abandoned));
+        result
+    }
+}
+
+/// Takes the result of a task whose handle has resolved.
+#[inline]
+pub(super) fn result_of<T>(task: &Task<dyn Joinable<T> + '_>) -> Result<T, JoinError> {
+    match task.resolution().expect("the handle has resolved") {
+        Resolution::Withdrawn => Err(JoinError::Cancelled),
+        Resolution::Dropped => Err(JoinError::Dropped),
+        Resolution::Abandoned => Err(JoinError::Abandoned),
+        Resolution::Ran => {
+            let result = task.body().take_result();
+            let result = result.expect("a `TaskHandle` was used after it gave its result");
+            result.map_err(|payload| JoinError::Panicked(Panic::new(payload)))
         }
-    }
-
-    pub(super) fn poll_finished(&self, waker: &Waker) -> Poll<()> {
-        if self.is_finished() { Poll::Ready(()) } else { self.outcome.poll(waker) }
-    }
-
-    pub(super) fn wait(&self, until: Option<Instant>, spin: Duration) -> bool {
-        self.is_finished()
-            || spin_until(spin, || self.outcome.is_resolved())
-            || self.outcome.wait(until)
     }
 }
 
 impl<T> Future for TaskHandle<T> {
     type Output = Result<T, JoinError>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.poll_finished(cx.waker()).map(|()| self.outcome.take())
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if !self.is_finished() {
+            self.has_waker = true;
+            std::task::ready!(self.task.poll(cx.waker()));
+        }
+        Poll::Ready(self.take())
+    }
+}
+
+/// The pool may free a task under its lock, so nothing of the user's may be left in it.
+impl<T> Drop for TaskHandle<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.engine.is_forked() {
+            return;
+        }
+        if self.has_waker {
+            drop(self.task.take_waker());
+        }
+        if self.has_value {
+            drop(self.task.body().detach());
+        }
     }
 }
 
 impl<T> fmt::Debug for TaskHandle<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut handle = f.debug_struct("TaskHandle");
-        handle.field("pool", &self.engine.name).field("finished", &self.is_finished()).finish()
+        handle.field("pool", &self.engine.name()).field("finished", &self.is_finished()).finish()
     }
 }

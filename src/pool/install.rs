@@ -1,58 +1,63 @@
-//! A closure that borrows, on a compute pool.
+//! A closure that borrows, on a compute pool: a scope with one task.
 
-use std::panic::{Location, resume_unwind};
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::Pool;
-use crate::error::RejectReason;
-use crate::job::Origin;
-use crate::ledger::End;
+use super::scope;
+use crate::engine::admission::{Refusal, Request, WhenFull, admit};
+use crate::engine::{Engine, configure, context};
+use crate::error::{JoinError, RejectReason};
+use crate::job::{Options, Ran};
+use crate::ledger::{Ending, Site};
 
-impl Pool {
-    /// Runs `task` on a [compute](crate::PoolConfig::compute) pool and waits for it, so it may
-    /// borrow. Rayon's parallel iterators inside it use this pool's threads.
-    ///
-    /// It takes its turn, and is counted and refused, like any other task. A call from a thread of
-    /// another rayon pool goes past the queue. While the pool's threads are all waiting for the pool
-    /// itself, in `wait_idle` or a shutdown, the task runs on its caller.
-    ///
-    /// ```
-    /// use rayon::prelude::*;
-    ///
-    /// let prices = vec![3, 4, 5];
-    /// let total = pool_factory::PoolFactory::get("cpu").install(|| prices.par_iter().sum::<u32>())?;
-    /// assert_eq!(total, 12);
-    /// # Ok::<(), pool_factory::RejectReason>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// If the pool is not a compute pool, refuses the task, or drops it before its turn.
-    ///
-    /// # Panics
-    ///
-    /// If the task does, once that has been counted and logged.
-    #[track_caller]
-    pub fn install<R: Send>(&self, task: impl FnOnce() -> R + Send) -> Result<R, RejectReason> {
-        let origin = Origin { pool: self.name(), site: Location::caller() };
-        #[cfg(feature = "tracing")]
-        let task = {
-            let span = tracing::Span::current();
-            move || span.in_scope(task)
-        };
-        let (mut guest, rayon) = self.engine.begin_install(origin.site)?;
-        let run = move || {
-            if !guest.arrive() {
-                guest.finish(End::Overdue);
-                return Err(RejectReason::ShuttingDown);
-            }
-            let result = guest.enter(|| origin.catch(task));
-            guest.finish(if result.is_ok() { End::Succeeded } else { End::Panicked });
-            Ok(result)
-        };
-        let result = match rayon {
-            Some(rayon) => rayon.install(run),
-            None => run(),
-        };
-        Ok(result?.unwrap_or_else(|payload| resume_unwind(payload)))
+/// How often a thread of the application's own rayon pool looks for jobs there while it waits.
+const POLL: Duration = Duration::from_millis(1);
+
+pub(super) fn run<R: Send>(
+    engine: &Arc<Engine>,
+    task: impl FnOnce() -> R + Send,
+    site: Site,
+) -> Result<R, RejectReason> {
+    if engine.stage().is_open() && !configure::is_compute(engine) {
+        return Err(Refusal::counted(engine, RejectReason::NotCompute));
     }
+    if context::home() == Some(engine.id()) && !configure::is_paused(engine) {
+        return run_in_place(engine, task, site);
+    }
+
+    // The value is kept here, so that it survives a shutdown that gives up on the task.
+    let mut value = None;
+    let ended = scope::run(engine, |scope| {
+        let store = || value = Some(task());
+        let Ok(handle) = scope.hand_over(store, site, WhenFull::NeverRunHere) else {
+            return;
+        };
+        // The task may need that pool, whose other threads could all be waiting like this one.
+        let is_foreign_rayon = rayon::current_thread_index().is_some() && context::home().is_none();
+        while is_foreign_rayon && !handle.wait_timeout(POLL) {
+            while rayon::yield_now() == Some(rayon::Yield::Executed) {}
+        }
+    });
+    match (value, ended) {
+        (Some(value), _) => Ok(value),
+        (None, Err(JoinError::Panicked(panic))) => resume_unwind(panic.into_payload()),
+        (None, Err(JoinError::Rejected(reason))) => Err(reason),
+        (None, _) if engine.stage().is_open() => Err(RejectReason::Full),
+        (None, _) => Err(RejectReason::ShuttingDown),
+    }
+}
+
+fn run_in_place<R>(
+    engine: &Arc<Engine>,
+    task: impl FnOnce() -> R,
+    site: Site,
+) -> Result<R, RejectReason> {
+    let request = Request { site, options: &Options::default(), when_full: WhenFull::NeverRunHere };
+    let mut result = None;
+    admit(engine, request).map_err(|refusal| refusal.reason)?.run_here(site, |origin| {
+        let has_panicked = result.insert(origin.catch(task)).is_err();
+        Ran::Ended(if has_panicked { Ending::Panicked } else { Ending::Succeeded })
+    });
+    Ok(result.expect("the task has run").unwrap_or_else(|payload| resume_unwind(payload)))
 }

@@ -2,65 +2,64 @@
 
 use std::collections::VecDeque;
 use std::iter::Fuse;
-use std::panic::Location;
 use std::sync::Arc;
 use std::{error, fmt};
 
-use super::{Pool, TaskHandle};
-use crate::engine::Door;
-use crate::error::{JoinError, RejectReason, Rejected};
+use super::builder::TaskBuilder;
+use super::handle::TaskHandle;
+use super::rejected::Rejected;
+use crate::engine::{Engine, configure};
+use crate::error::{JoinError, RejectReason};
+use crate::job::Once;
 use crate::ledger::Site;
 
-impl Pool {
-    /// Applies `f` to each item, a task an item, and yields the results in the items' order.
-    ///
-    /// It reads only a [window](Map::window) of items ahead, so the input may be endless. Nothing
-    /// runs until the first result is asked for.
-    ///
-    /// ```
-    /// let pool = pool_factory::PoolFactory::get("io");
-    /// let squares: Vec<u32> = pool.map(1..=4, |n| n * n).collect::<Result<_, _>>()?;
-    /// assert_eq!(squares, [1, 4, 9, 16]);
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    #[track_caller]
-    pub fn map<I, F, T>(&self, items: I, f: F) -> Map<I::IntoIter, F, T>
-    where
-        I: IntoIterator<Item: Send + 'static>,
-        F: Fn(I::Item) -> T + Send + Sync + 'static,
-        T: Send + 'static,
-    {
-        let (threads, bound) = self.engine.size();
-        Map {
-            pool: self.clone(),
-            site: Location::caller(),
-            items: items.into_iter().fuse(),
-            f: Arc::new(f),
-            window: threads.saturating_mul(4).clamp(16, 4096).min(bound),
-            in_flight: VecDeque::new(),
-            refused: None,
-        }
-    }
-}
-
-/// The results of [`Pool::map`]. Dropping it lets the tasks in flight run, and submits no more.
+/// The results of [`Pool::map`](crate::Pool::map). Dropping it withdraws the tasks that have not
+/// started.
 #[must_use = "nothing runs until the results are asked for"]
 pub struct Map<I, F, T> {
-    pool: Pool,
+    engine: Arc<Engine>,
     site: Site,
     items: Fuse<I>,
     f: Arc<F>,
     window: usize,
-    in_flight: VecDeque<TaskHandle<T>>,
+    in_flight: InFlight<T>,
     /// The item after those in flight, if the pool refused it.
     refused: Option<Rejected<T>>,
+}
+
+struct InFlight<T>(VecDeque<TaskHandle<T>>);
+
+impl<T> Drop for InFlight<T> {
+    fn drop(&mut self) {
+        // The first first: those are the ones that the workers are about to take.
+        self.0.iter().for_each(TaskHandle::withdraw);
+    }
+}
+
+impl<I: Iterator, F, T> Map<I, F, T> {
+    pub(super) fn new(engine: Arc<Engine>, site: Site, items: I, f: F) -> Self {
+        let (threads, bound) = configure::size(&engine);
+        let window = threads.saturating_mul(4).clamp(16, 4096).min(bound);
+        let in_flight = InFlight(VecDeque::new());
+        Self { engine, site, items: items.fuse(), f: Arc::new(f), window, in_flight, refused: None }
+    }
 }
 
 impl<I, F, T> Map<I, F, T> {
     /// How many items may be submitted and not yet yielded; 0 counts as 1. The default is four for
     /// each of the pool's threads, within 16 to 4,096. It is never more than the pool holds.
     pub fn window(self, items: usize) -> Self {
-        Self { window: items.clamp(1, self.pool.engine.size().1), ..self }
+        Self { window: items.clamp(1, configure::size(&self.engine).1), ..self }
+    }
+
+    fn submit(&mut self, task: impl FnOnce() -> T + Send + 'static)
+    where
+        T: Send + 'static,
+    {
+        match TaskBuilder::new(&self.engine, self.site, Once(task)).submit() {
+            Ok(handle) => self.in_flight.0.push_back(handle),
+            Err(refused) => self.refused = Some(refused),
+        }
     }
 }
 
@@ -77,45 +76,38 @@ where
         if let Some(refused) = self.refused.take_if(|it| it.reason() == RejectReason::Full) {
             self.submit(refused.into_task());
         }
+        // Reading an item may block, so a result that is there goes first.
         while self.refused.is_none()
-            && self.in_flight.len() < self.window
+            && self.in_flight.0.len() < self.window
+            && !self.in_flight.0.front().is_some_and(TaskHandle::is_finished)
             && let Some(item) = self.items.next()
         {
             let f = Arc::clone(&self.f);
             self.submit(move || f(item));
         }
-        match self.in_flight.pop_front() {
+        match self.in_flight.0.pop_front() {
             Some(handle) => Some(handle.join().map_err(MapError::Join)),
             None => self.refused.take().map(|refused| Err(MapError::Rejected(refused))),
         }
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let taken = self.in_flight.len() + usize::from(self.refused.is_some());
+        let taken = self.in_flight.0.len() + usize::from(self.refused.is_some());
         let (least, most) = self.items.size_hint();
         (least.saturating_add(taken), most.and_then(|most| most.checked_add(taken)))
-    }
-}
-
-impl<I, F, T: Send + 'static> Map<I, F, T> {
-    fn submit(&mut self, task: impl FnOnce() -> T + Send + 'static) {
-        match self.pool.submit_through(Door::Any, self.site, task) {
-            Ok(handle) => self.in_flight.push_back(handle),
-            Err(refused) => self.refused = Some(refused),
-        }
     }
 }
 
 impl<I, F, T> fmt::Debug for Map<I, F, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut map = f.debug_struct("Map");
-        map.field("pool", &self.pool)
-            .field("in_flight", &self.in_flight.len())
+        map.field("pool", &self.engine.name())
+            .field("in_flight", &self.in_flight.0.len())
             .finish_non_exhaustive()
     }
 }
 
-/// Why an item of [`Pool::map`] has no result.
+/// Why an item of [`Pool::map`](crate::Pool::map) has no result.
 #[non_exhaustive]
 pub enum MapError<T> {
     /// The pool refused its task, which is handed back.

@@ -16,13 +16,13 @@ thread_local! {
 }
 
 fn is_usable(engine: &Engine) -> bool {
-    engine.state.load().is_open() && !engine.is_orphaned()
+    engine.stage().is_open() && !engine.is_forked()
 }
 
 #[inline]
 pub(super) fn find(registry: u64, name: &str) -> Option<Arc<Engine>> {
     let is_it =
-        |it: &&Arc<Engine>| it.id.registry == registry && *it.name == *name && is_usable(it);
+        |it: &&Arc<Engine>| it.id().registry == registry && it.name() == name && is_usable(it);
     RECENT.try_with(|recent| recent.borrow().iter().find(is_it).cloned()).ok()?
 }
 

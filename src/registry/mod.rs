@@ -16,12 +16,13 @@ use table::Table;
 #[cfg(feature = "serde")]
 use crate::config::Settings;
 use crate::config::{Plan, PoolConfig};
-use crate::engine::{Engine, Excuse, unique_id};
+use crate::engine::admission::admits_caller;
+use crate::engine::{self, BlockedOnPool, Engine, configure, inspect};
 use crate::error::{Error, RejectReason};
 use crate::ledger::Reach;
 use crate::pool::Pool;
 use crate::shutdown::{Drain, PoolReport, ShutdownOptions, ShutdownReport};
-use crate::sync::{Guard, Mutex};
+use crate::sync::{Guard, Mutex, unique_id};
 use crate::sys::fork::ForkGeneration;
 use crate::telemetry::Snapshot;
 
@@ -86,7 +87,7 @@ impl Registry {
         for (name, config) in &inherited.pools {
             // The parent accepted the same pools, so neither step fails.
             if let Ok(plan) = Plan::new(name, config) {
-                _ = table.add(Engine::new(name, self.id, plan, None));
+                _ = table.add(engine::open(name, self.id, plan, None));
             }
         }
     }
@@ -121,7 +122,7 @@ impl Registry {
                 Error::Forked => RejectReason::Forked,
                 _ => RejectReason::ShuttingDown,
             };
-            Arc::new(Engine::refusing(name::shortened(name), reason))
+            Arc::new(engine::refusing(name::shortened(name), reason))
         })
     }
 
@@ -133,7 +134,7 @@ impl Registry {
     /// it is [strict](Self::strict) and the name is unknown, or intake has closed to this caller.
     pub fn try_get(&self, name: &str) -> Result<Pool, Error> {
         let engine = cache::find(self.id, name).map_or_else(|| self.find_or_make(name), Ok)?;
-        if engine.admits_caller() { Ok(Pool::new(engine)) } else { Err(Error::ShuttingDown) }
+        if admits_caller(&engine) { Ok(Pool::new(engine)) } else { Err(Error::ShuttingDown) }
     }
 
     fn find_or_make(&self, name: &str) -> Result<Arc<Engine>, Error> {
@@ -143,7 +144,7 @@ impl Registry {
             Some(engine) => Ok(Arc::clone(engine)),
             None if table.strict => Err(Error::NotConfigured(name.to_owned())),
             None => {
-                let engine = table.add(Engine::new(name, self.id, Plan::by_name(name), None))?;
+                let engine = table.add(engine::open(name, self.id, Plan::by_name(name), None))?;
                 // The table is still locked, so that this cannot overwrite a later `configure`.
                 self.keep_for_children(name, &PoolConfig::by_name());
                 Ok(engine)
@@ -163,9 +164,9 @@ impl Registry {
         let mut table = self.lock_open()?;
         if let Some(engine) = table.pools.get(name).cloned() {
             drop(table);
-            engine.reconfigure(plan)?;
+            configure::reconfigure(&engine, plan)?;
         } else {
-            table.add(Engine::new(name, self.id, plan, None))?;
+            table.add(engine::open(name, self.id, plan, None))?;
             drop(table);
         }
         self.keep_for_children(name, &config);
@@ -180,22 +181,23 @@ impl Registry {
     /// case or punctuation.
     #[cfg(feature = "serde")]
     pub fn apply(&self, settings: &Settings) -> Result<(), Error> {
-        let mut new_pools = 0;
+        let (mut new_pools, mut configs) = (0, Vec::new());
         for (name, config) in &settings.pools {
             name::check(name)?;
-            let plan = Plan::new(name, config)?;
-            let table = self.lock_open()?;
-            match table.pools.get(name.as_str()) {
-                Some(engine) => engine.check_plan(&plan)?,
+            let engine = self.lock_open()?.pools.get(name.as_str()).cloned();
+            // A file cannot name hooks, so it does not remove them either.
+            let current = engine.as_deref().map_or_else(PoolConfig::by_name, configure::config);
+            let config = config.clone().or_hooks_of(current);
+            let plan = Plan::new(name, &config)?;
+            match engine {
+                Some(engine) => configure::check(&engine, &plan)?,
                 None => new_pools += 1,
             }
-            table.check_room(new_pools)?;
+            self.lock_open()?.check_room(new_pools)?;
+            configs.push((name, config));
         }
-        settings.check_names(self.engines().iter().map(|engine| &*engine.name))?;
-        settings
-            .pools
-            .iter()
-            .try_for_each(|(name, config)| self.configure(name, config.clone()))?;
+        settings.check_names(self.engines().iter().map(|engine| engine.name()))?;
+        configs.into_iter().try_for_each(|(name, config)| self.configure(name, config))?;
         if let Some(strict) = settings.strict {
             self.strict(strict);
         }
@@ -240,7 +242,7 @@ impl Registry {
         }
         // A forked child has none of these threads, and gets as many of its own.
         let in_a_child = PoolConfig::new().max_threads(pool.max_count());
-        let engine = table.add(Engine::new(name, self.id, plan, Some(Arc::new(pool))))?;
+        let engine = table.add(engine::open(name, self.id, plan, Some(Arc::new(pool))))?;
         self.keep_for_children(name, &in_a_child);
         Ok(Pool::new(engine))
     }
@@ -252,12 +254,12 @@ impl Registry {
 
     /// Each pool's load, and what its running tasks are.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot { pools: self.engines().iter().map(Engine::snapshot).collect() }
+        Snapshot { pools: self.engines().iter().map(inspect::snapshot).collect() }
     }
 
     fn engines(&self) -> Vec<Arc<Engine>> {
         let mut engines = self.lock().map(|table| table.engines()).unwrap_or_default();
-        engines.sort_by(|a, b| a.name.cmp(&b.name));
+        engines.sort_by(|a, b| a.name().cmp(b.name()));
         engines
     }
 
@@ -291,7 +293,7 @@ impl Registry {
             None => drain.run(&[]).clone(),
         };
         self.free_name(name, &drain);
-        report.pools().iter().find(|pool| pool.id == engine.id).cloned()
+        report.pools().iter().find(|pool| pool.id == engine.id()).cloned()
     }
 
     /// Each caller of `shutdown` does this, so that the name is free whichever returns first.
@@ -308,11 +310,11 @@ impl Registry {
     }
 
     /// Keeps `drain` from waiting for the calling task, which is about to wait for `drain`.
-    fn excuse_from(&self, drain: &Drain, engine: Option<&Engine>) -> Excuse {
-        Excuse::from_drain_of(|pool| match drain.reach() {
+    fn excuse_from(&self, drain: &Drain, engine: Option<&Engine>) -> BlockedOnPool {
+        BlockedOnPool::for_drain_of(|pool| match drain.reach() {
             Reach::Process => true,
             Reach::Registry => pool.registry == self.id,
-            _ => engine.is_some_and(|engine| pool == engine.id),
+            _ => engine.is_some_and(|engine| pool == engine.id()),
         })
     }
 

@@ -1,6 +1,6 @@
 //! What a pool may be called. A name goes into logs, labels and thread names as it is.
 
-use crate::contain::is_control;
+use crate::contain::{is_control, prefix};
 use crate::error::Error;
 
 const MAX_BYTES: usize = 255;
@@ -16,6 +16,5 @@ pub(super) fn check(name: &str) -> Result<(), Error> {
 }
 
 pub(super) fn shortened(name: &str) -> &str {
-    let end = (0..=MAX_BYTES).rfind(|&end| name.is_char_boundary(end));
-    &name[..end.unwrap_or(0)]
+    prefix(name, MAX_BYTES)
 }

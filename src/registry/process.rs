@@ -4,12 +4,13 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use super::table::Table;
-use crate::engine::{Engine, PoolSnapshot};
+use crate::engine::Engine;
+use crate::engine::inspect::{self, PoolSnapshot};
 use crate::ledger::Reach;
 pub(crate) use crate::shutdown::cleanup::{
     abandoned_tasks_running, wait_for_all as wait_for_cleanup, wait_for_reports,
 };
-use crate::shutdown::{self, Drain, ShutdownOptions, ShutdownReport};
+use crate::shutdown::{self, Drain, PoolReport, ShutdownOptions, ShutdownReport};
 use crate::sync::Mutex;
 use crate::sys::fork::PerProcess;
 
@@ -45,18 +46,41 @@ pub(super) fn enrol(registry: &Arc<Mutex<Table>>, is_global: bool) {
 }
 
 /// What the last drain of the process did.
-pub(crate) struct Ending {
-    /// Of all live registries, also those that were drained earlier.
+/// The drain of the whole process, which is over but for its rescues.
+pub(crate) struct Drained {
+    own: Arc<Drain>,
+    /// The drains that the application began itself, and whether each was still going on.
+    earlier: Vec<(Arc<Drain>, bool)>,
+}
+
+pub(crate) struct FinalReport {
+    /// Of all live registries, those that were drained earlier too.
     pub(crate) report: ShutdownReport,
-    /// Of the pools whose drain had not ended before this one began.
+    /// It leaves out the drains that had ended before.
     pub(crate) latest: ShutdownReport,
     /// It ignores the drains that the application began itself: it has their reports.
-    pub(crate) missed_deadline: bool,
+    pub(crate) lost_work_to_deadline: bool,
+}
+
+impl Drained {
+    /// Counts what has been rescued by now, and warns of what is lost.
+    pub(crate) fn conclude(self) -> FinalReport {
+        let own = self.own.recount();
+        let earlier: Vec<_> =
+            self.earlier.iter().map(|(it, was_running)| (it.recount(), *was_running)).collect();
+        let together = |only_running: bool| {
+            let others = earlier.iter().filter(|(_, was_running)| *was_running || !only_running);
+            let reports = others.map(|(report, _)| report).chain([&own]);
+            ShutdownReport::new(reports.flat_map(|it| it.pools().to_vec()).collect(), own.elapsed())
+        };
+        let lost_work_to_deadline = own.pools().iter().any(PoolReport::lost_work_to_deadline);
+        FinalReport { report: together(false), latest: together(true), lost_work_to_deadline }
+    }
 }
 
 /// Drains all live registries as one. One that is draining already keeps its own deadline, as far as
 /// that lets it end by `limit`.
-pub(crate) fn drain(options: ShutdownOptions, limit: Instant) -> Ending {
+pub(crate) fn drain(options: ShutdownOptions, limit: Instant) -> Drained {
     let ending = Drain::new(options, Reach::Process);
     let mut process = PROCESS.get().lock();
     let registries = process.registries();
@@ -76,17 +100,10 @@ pub(crate) fn drain(options: ShutdownOptions, limit: Instant) -> Ending {
             drain.cancel_now();
         }
     }
-    let unfinished: Vec<_> = earlier.iter().filter(|drain| !drain.is_done()).cloned().collect();
-    let own = ending.run(&earlier);
-    let together_with = |others: &[Arc<Drain>]| {
-        let reports = others.iter().map(|drain| drain.wait()).chain([own]);
-        ShutdownReport::new(reports.flat_map(|it| it.pools().to_vec()).collect(), own.elapsed())
-    };
-    Ending {
-        report: together_with(&earlier),
-        latest: together_with(&unfinished),
-        missed_deadline: !own.met_deadline(),
-    }
+    let were_running: Vec<_> = earlier.iter().map(|drain| !drain.is_done()).collect();
+    ending.run(&earlier);
+    earlier.iter().for_each(|drain| _ = drain.wait());
+    Drained { own: ending, earlier: earlier.into_iter().zip(were_running).collect() }
 }
 
 /// Brings the deadline of the process's drain, and of all that it waits for, forward to now.
@@ -106,7 +123,7 @@ pub(crate) fn describe_load() -> String {
 
 /// A snapshot of each pool of every registry.
 pub(crate) fn snapshots() -> Vec<PoolSnapshot> {
-    engines().iter().map(Engine::snapshot).collect()
+    engines().iter().map(inspect::snapshot).collect()
 }
 
 fn engines() -> Vec<Arc<Engine>> {

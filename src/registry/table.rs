@@ -33,7 +33,7 @@ impl Table {
         if self.drain.as_ref().is_some_and(|drain| !drain.enlist_newborn(&engine)) {
             return Err(Error::ShuttingDown);
         }
-        self.pools.insert(engine.name.clone(), Arc::clone(&engine));
+        self.pools.insert(engine.name().into(), Arc::clone(&engine));
         telemetry::watch(&engine);
         Ok(engine)
     }

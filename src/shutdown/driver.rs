@@ -6,15 +6,17 @@ use std::time::{Duration, Instant};
 
 use log::Level;
 
-use super::drain::Schedule;
+use super::cleanup::{self, ReportGuard};
 use super::quiet::is_quiet;
-use super::{Drain, PoolReport, ShutdownReport, cleanup};
+use super::report::{PoolReport, ShutdownReport};
+use super::state::{DrainState, Schedule};
 use crate::contain::log;
-use crate::engine::{Engine, unique_id};
-use crate::sync::{Latch, after, earliest, has_passed};
-use crate::{spare, telemetry, timer};
+use crate::engine::{Engine, close, inspect};
+use crate::ledger::Reach;
+use crate::sync::{Latch, Parker, after, earliest, has_passed, park, unique_id};
+use crate::{spare, telemetry};
 
-/// How soon to look again at what cannot ring the bell: a busy lock, an adopted pool, another drain.
+/// How soon to look again at what cannot wake the driver: an adopted pool, or another drain.
 const POLL: Duration = Duration::from_micros(250);
 
 const PROGRESS: Duration = Duration::from_secs(1);
@@ -32,12 +34,11 @@ const LAST_CHANCE: Duration = Duration::from_millis(8);
 const PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Driver<'a> {
-    drain: &'a Drain,
-    others: &'a [Arc<Drain>],
+    drain: &'a DrainState,
+    /// Each is set when one of the drains has ended whose tasks may send follow-ups to this one.
+    others: Vec<&'a Latch>,
     ticket: u64,
-    bell: Waker,
-    /// Closed pools that have not yet acted on it.
-    unsettled: Vec<Arc<Engine>>,
+    parker: Parker,
     /// Pools that were last seen busy, or have not been looked at.
     suspects: Vec<Arc<Engine>>,
     next_progress: Instant,
@@ -46,49 +47,51 @@ pub(super) struct Driver<'a> {
 
 enum Look {
     Quiet,
-    /// A pool is busy, and will ring the bell.
+    /// A pool is busy, and will wake the driver.
     Busy,
     Unknown,
 }
 
 impl<'a> Driver<'a> {
-    pub(super) fn new(drain: &'a Drain, others: &'a [Arc<Drain>]) -> Self {
-        let pools = drain.members.lock().pools.clone();
+    pub(super) fn new(drain: &'a DrainState, others: Vec<&'a Latch>) -> Self {
+        let parker = Parker::new();
+        *drain.driver.lock() = Some(parker.unparker());
         Self {
             drain,
             others,
             ticket: unique_id(),
-            bell: Waker::from(Arc::clone(&drain.bell)),
-            suspects: pools.clone(),
-            unsettled: pools,
+            parker,
+            suspects: drain.members.lock().pools.clone(),
             next_progress: drain.terms.closed_at + PROGRESS,
             progress_logged: None,
         }
     }
 
     pub(super) fn run(mut self) -> ShutdownReport {
-        self.unsettled.iter().for_each(|pool| pool.draining.set());
+        self.suspects.iter().for_each(|pool| pool.draining().set());
+        cleanup::dispose(self.suspects.iter().map(|pool| (pool, close::apply_close(pool))));
         let mut quiet = self.wait_until_quiet(|schedule| schedule.deadline);
 
         let pools = self.close_membership();
-        self.others = &[];
+        self.others.clear();
         if quiet {
-            pools.iter().for_each(|pool| pool.state.seal());
+            pools.iter().for_each(|pool| pool.flags().seal());
             // Code on a pool's thread that is no task, or is excused, may have slipped one in since.
             quiet = self.wait_until_quiet(|schedule| schedule.deadline);
         }
 
         if !quiet {
             // Flags first, for all: the locks come free quickly once no task starts anywhere.
-            pools.iter().for_each(|pool| pool.state.cut());
-            let told: Vec<_> = pools.iter().map(|pool| (pool, pool.tell_running())).collect();
-            cleanup::dispose(told.into_iter().map(|(pool, told)| (pool, pool.drop_queued(told))));
-            self.unsettled.clear();
+            pools.iter().for_each(|pool| pool.flags().pass_deadline());
+            let told: Vec<_> = pools.iter().map(|pool| (pool, close::tell_running(pool))).collect();
+            cleanup::dispose(
+                told.into_iter().map(|(pool, told)| (pool, close::pass_deadline(pool, told))),
+            );
             self.wait_until_quiet(|schedule| schedule.end);
         }
 
-        cleanup::dispose(pools.iter().map(|pool| (pool, pool.give_up())));
-        pools.iter().for_each(|pool| timer::forget(pool));
+        cleanup::dispose(pools.iter().map(|pool| (pool, close::abandon(pool))));
+        pools.iter().for_each(|pool| close::forget_alarm(pool));
         self.report(&pools)
     }
 
@@ -105,43 +108,35 @@ impl<'a> Driver<'a> {
 
     fn wait_until_quiet(&mut self, limit: fn(Schedule) -> Option<Instant>) -> bool {
         loop {
-            self.settle();
             let poll = match self.look() {
                 Look::Quiet => return true,
-                Look::Busy if self.unsettled.is_empty() => None,
-                Look::Busy | Look::Unknown => after(POLL),
+                Look::Busy => None,
+                Look::Unknown => after(POLL),
             };
             let limit = limit(*self.drain.schedule.lock());
             if has_passed(limit) {
                 return false;
             }
             self.log_progress();
-            self.drain.bell.park(earliest(earliest(limit, poll), Some(self.next_progress)));
+            park(&self.parker, earliest(earliest(limit, poll), Some(self.next_progress)));
         }
-    }
-
-    fn settle(&mut self) {
-        let mut settled = Vec::new();
-        self.unsettled.retain(|pool| {
-            pool.try_settle().map(|fallout| settled.push((Arc::clone(pool), fallout))).is_none()
-        });
-        let (pools, fallouts): (Vec<_>, Vec<_>) = settled.into_iter().unzip();
-        cleanup::dispose(pools.iter().zip(fallouts));
     }
 
     fn look(&mut self) -> Look {
-        // One busy pool is answer enough, so the driver sleeps until that one rings.
+        // One busy pool is answer enough, so the driver sleeps until that one wakes it.
+        let waker = Waker::from(self.parker.unparker());
         while let Some(pool) = self.suspects.last() {
-            match pool.try_tally(Some((self.ticket, &self.bell))) {
-                Some(tally) if tally.done == tally.accepted => drop(self.suspects.pop()),
-                Some(tally) if tally.will_ring => return Look::Busy,
+            cleanup::dispose(close::drop_if_blocked(pool).map(|it| (pool, it)).into_iter());
+            match close::progress(pool, Some((self.ticket, &waker))) {
+                progress if progress.done == progress.begun => drop(self.suspects.pop()),
+                progress if progress.will_wake => return Look::Busy,
                 _ => return Look::Unknown,
             }
         }
-        if !self.unsettled.is_empty() || !self.others.iter().all(|other| other.is_done()) {
+        if !self.others.iter().all(|other| other.is_set()) {
             return Look::Unknown;
         }
-        if is_quiet(|| self.members()) == Some(true) {
+        if is_quiet(|| self.members()) {
             return Look::Quiet;
         }
         self.suspects = self.members();
@@ -177,62 +172,64 @@ impl<'a> Driver<'a> {
         // The last pool is cleaned up last, so this order mostly sleeps just once.
         for pool in pools.iter().rev() {
             // In slices, since the schedule may be hurried, and progress is due meanwhile.
-            while !pool.cleanup.wait(earliest(limit, after(CLEANUP_SLICE))) && !has_passed(limit) {
+            while !pool.cleanup().wait(earliest(limit, after(CLEANUP_SLICE))) && !has_passed(limit)
+            {
                 limit = earliest(limit, self.limit(CLEANUP_SLACK));
                 self.log_progress();
             }
         }
-        pools.iter().map(|pool| pool.cleanup.is_none()).collect()
+        pools.iter().map(|pool| pool.cleanup().is_done()).collect()
     }
 
     fn report(&mut self, pools: &[Arc<Engine>]) -> ShutdownReport {
-        let (mut reports, mut warnings, mut stuck) = (Vec::new(), Vec::new(), Vec::new());
-        for (pool, cleaned_up) in pools.iter().zip(self.wait_for_cleanup(pools)) {
-            let report = PoolReport::new(pool, cleaned_up);
-            if report.abandoned() > 0 {
-                stuck.push(Arc::clone(pool));
-            }
-            // Of two shutdowns that share a pool, the first to get here speaks for it.
-            if pool.drain_time.set(report.elapsed()).is_ok() && report.is_worth_a_warning() {
-                warnings.push(report.clone());
-            }
-            reports.push(report);
-        }
-        cleanup::note_abandoned(stuck);
+        let cleaned_up = self.wait_for_cleanup(pools);
+        let reports: Vec<_> =
+            pools.iter().zip(cleaned_up).map(|(it, done)| PoolReport::new(it, done)).collect();
+        let stuck = pools.iter().zip(&reports).filter(|(_, report)| report.abandoned() > 0);
+        cleanup::note_abandoned(stuck.map(|(pool, _)| Arc::clone(pool)).collect());
         let report = ShutdownReport::new(reports, self.drain.terms.closed_at.elapsed());
-        if !pools.is_empty() {
-            let summary = (log::max_level() >= Level::Info).then(|| report.summary());
-            self.tell(pools, warnings, summary);
+        // The end of the process first waits for the rescues, and then counts again.
+        if self.drain.terms.reach != Reach::Process {
+            publish(pools, &report).wait(earliest(self.limit(REPORT_SLACK), after(PATIENCE)));
         }
         report
     }
+}
 
-    fn tell(&self, pools: &[Arc<Engine>], warnings: Vec<PoolReport>, summary: Option<String>) {
-        let told = Arc::new(Latch::new());
-        let telling = cleanup::Telling::new(&told);
-        if summary.is_some() || !warnings.is_empty() {
-            let telling = Arc::clone(&telling);
-            spare::run(move || {
-                warnings.iter().for_each(PoolReport::warn);
-                summary.inspect(|summary| log(Level::Info, format_args!("{summary}")));
-                drop(telling);
-            });
-        }
-        telemetry::flush(pools, telling);
-        told.wait(earliest(self.limit(REPORT_SLACK), after(PATIENCE)));
+/// Has other threads log the report and publish the final metrics. The latch is set after that.
+pub(super) fn publish(pools: &[Arc<Engine>], report: &ShutdownReport) -> Arc<Latch> {
+    let done = Arc::new(Latch::new());
+    let guard = ReportGuard::new(&done);
+    if pools.is_empty() {
+        return done;
     }
+    let warnings: Vec<_> = report.pools().iter().filter(|it| it.needs_warning()).cloned().collect();
+    let summary = (log::max_level() >= Level::Info).then(|| report.summary());
+    if summary.is_some() || !warnings.is_empty() {
+        let guard = Arc::clone(&guard);
+        spare::run(move || {
+            warnings.iter().for_each(PoolReport::warn);
+            if let Some(summary) = summary {
+                log(Level::Info, format_args!("{summary}"));
+            }
+            drop(guard);
+        });
+    }
+    telemetry::flush(pools, guard);
+    done
 }
 
 /// What is left, by pool, on one line.
 pub(crate) fn describe_load(pools: &[Arc<Engine>]) -> String {
     let busy = pools.iter().filter_map(|pool| {
-        let (name, stats) = (&pool.name, pool.stats());
+        let (name, stats) = (pool.name(), inspect::stats(pool));
         let (queued, running) = (stats.queued, stats.running);
         if queued + running > 0 {
             return Some(format!("\"{name}\" has {queued} queued and {running} running"));
         }
         let dropped = stats.dropped;
-        (!pool.cleanup.is_none()).then(|| format!("\"{name}\" is cleaning up ({dropped} dropped)"))
+        (!pool.cleanup().is_done())
+            .then(|| format!("\"{name}\" is cleaning up ({dropped} dropped)"))
     });
     Some(busy.collect::<Vec<_>>().join(", "))
         .filter(|load| !load.is_empty())

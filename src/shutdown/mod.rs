@@ -9,6 +9,7 @@ mod driver;
 mod options;
 pub(crate) mod quiet;
 mod report;
+mod state;
 
 pub(crate) use drain::Drain;
 pub(crate) use driver::describe_load;

@@ -9,11 +9,11 @@
 use std::sync::Arc;
 
 use crate::engine::Engine;
+use crate::engine::close::progress;
 
-/// `None` if a lock was busy. `members` is called twice, and may have grown the second time.
-pub(crate) fn is_quiet(members: impl Fn() -> Vec<Arc<Engine>>) -> Option<bool> {
-    let done: Option<i128> = members().iter().map(|pool| Some(pool.try_tally(None)?.done)).sum();
-    let accepted: Option<i128> =
-        members().iter().map(|pool| Some(pool.try_tally(None)?.accepted)).sum();
-    Some(done? == accepted?)
+/// `members` is called twice, and may have grown the second time.
+pub(crate) fn is_quiet(members: impl Fn() -> Vec<Arc<Engine>>) -> bool {
+    let done: i128 = members().iter().map(|pool| progress(pool, None).done).sum();
+    let begun: i128 = members().iter().map(|pool| progress(pool, None).begun).sum();
+    done == begun
 }

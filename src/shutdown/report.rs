@@ -1,42 +1,57 @@
 //! What became of every task from the close of intake on.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use crate::contain::warn_or_stderr;
-use crate::engine::{Engine, Identity};
-use crate::ledger::{End, Ledger, Loss, LostWork, Period, list};
+use crate::engine::{Engine, Identity, close};
+use crate::ledger::{Books, Counts, Ending, Loss, LostWork, Period, list};
 
 /// One pool's part of a shutdown. It counts from when intake closed, and never changes.
 #[derive(Clone, Debug)]
 pub struct PoolReport {
     pub(crate) id: Identity,
     name: String,
-    ledger: Ledger,
+    books: Box<Books>,
     lost: Vec<LostWork>,
+    pending_rescues: u64,
     elapsed: Duration,
     cleaned_up: bool,
+    /// Of two shutdowns that share a pool, only the first to report warns.
+    is_first: bool,
 }
 
 impl PoolReport {
-    pub(super) fn new(engine: &Arc<Engine>, cleaned_up: bool) -> Self {
-        let (ledger, lost) = engine.account();
-        let elapsed = engine.closed_at().map_or(Duration::ZERO, |at| at.elapsed());
-        let name = engine.name.to_string();
-        let mut report = Self { id: engine.id, name, ledger, lost, elapsed, cleaned_up };
-        for (loss, all) in
-            [(Loss::Dropped, report.dropped()), (Loss::Abandoned, report.abandoned())]
-        {
-            let known: u64 =
-                report.lost.iter().filter(|it| it.loss == loss).map(|it| it.tasks).sum();
-            report.lost.extend((known < all).then(|| LostWork {
-                loss,
-                tasks: all - known,
-                site: None,
-            }));
+    pub(super) fn new(engine: &Engine, cleaned_up: bool) -> Self {
+        let elapsed = engine.terms().map_or(Duration::ZERO, |terms| terms.closed_at.elapsed());
+        let is_first = engine.drain_time().set(elapsed).is_ok();
+        Self { is_first, ..Self::read(engine, elapsed, cleaned_up) }
+    }
+
+    /// The same report with what has been rescued since.
+    pub(super) fn recount(&self, engine: &Engine) -> Self {
+        Self {
+            is_first: self.is_first,
+            ..Self::read(engine, self.elapsed, engine.cleanup().is_done())
         }
-        report
+    }
+
+    fn read(engine: &Engine, elapsed: Duration, cleaned_up: bool) -> Self {
+        let (books, pending_rescues) = close::account(engine);
+        let mut losses = books.lost().clone();
+        losses.add_all(books.lost_as_asked());
+        if pending_rescues > 0 {
+            losses.add_all(books.awaiting_rescue());
+        }
+        let mut lost = losses.list();
+        let dropped = |counts: &Counts| counts.count(Period::SHUTDOWN, Ending::DROPPED);
+        let unrescued = dropped(books.ended()) - dropped(books.rescued());
+        for (loss, all) in [(Loss::Dropped, unrescued), (Loss::Abandoned, books.abandoned())] {
+            let tasks = all.saturating_sub(losses.count(loss));
+            lost.extend((tasks > 0).then_some(LostWork { loss, tasks, site: None }));
+        }
+        let (id, name, books) = (engine.id(), engine.name().to_owned(), Box::new(books));
+        Self { id, name, books, lost, pending_rescues, elapsed, cleaned_up, is_first: false }
     }
 
     /// The pool's name.
@@ -46,38 +61,57 @@ impl PoolReport {
 
     /// Tasks that completed before the deadline.
     pub fn drained(&self) -> u64 {
-        self.ledger.drained()
+        self.books.ended().drained()
     }
 
-    /// Those of the drained and interrupted that came through `execute_fallible` and returned an
-    /// error.
+    /// Those of the drained and interrupted that returned an error.
     pub fn failed(&self) -> u64 {
-        self.count(&[End::Failed])
+        self.count(&[Ending::Failed])
     }
 
     /// Tasks that panicked.
     pub fn panicked(&self) -> u64 {
-        self.count(&[End::Panicked])
+        self.count(&[Ending::Panicked])
     }
 
     /// Tasks that their owners cancelled before they started.
     pub fn withdrawn(&self) -> u64 {
-        self.count(&[End::Withdrawn])
+        self.count(&[Ending::Withdrawn])
     }
 
-    /// Tasks that were discarded before they started.
+    /// Tasks that were discarded before they started, or while they waited for a retry.
     pub fn dropped(&self) -> u64 {
-        self.count(End::DROPPED)
+        self.count(Ending::DROPPED)
     }
 
     /// Tasks that were running at the deadline, and completed within the cancel wait.
     pub fn interrupted(&self) -> u64 {
-        self.ledger.interrupted()
+        self.books.ended().interrupted()
     }
 
     /// Tasks that were still running when the shutdown gave up.
     pub fn abandoned(&self) -> u64 {
-        self.ledger.abandoned
+        self.books.abandoned()
+    }
+
+    /// Those of the dropped and interrupted whose rescue has returned. They are not lost.
+    pub fn rescued(&self) -> u64 {
+        self.books.rescued().unfinished_in_shutdown()
+    }
+
+    /// Those of the rescued that went back to a durable queue.
+    pub fn handed_over(&self) -> u64 {
+        self.books.handed_over()
+    }
+
+    /// Rescues that had yet to return when the report was made. Their tasks count as lost.
+    pub fn pending_rescues(&self) -> u64 {
+        self.pending_rescues
+    }
+
+    /// Follow-ups that the drain turned away, and that their callers did not take back.
+    pub fn refused(&self) -> u64 {
+        self.books.refused()
     }
 
     /// The time from the close of intake to the end of the shutdown.
@@ -85,17 +119,21 @@ impl PoolReport {
         self.elapsed
     }
 
-    /// Whether nothing was dropped, interrupted or abandoned.
+    /// Whether nothing was abandoned or refused, and all that was dropped or interrupted was rescued.
     pub fn is_clean(&self) -> bool {
-        self.dropped() + self.interrupted() + self.abandoned() == 0
+        self.lost.is_empty()
     }
 
     /// Whether the deadline cut nothing short. Tasks dropped by
     /// [`OnShutdown::Discard`](crate::OnShutdown::Discard), and timers that were not due, do not
     /// count against it.
     pub fn met_deadline(&self) -> bool {
-        let cut_short = [End::Overdue, End::Succeeded, End::Failed, End::Panicked, End::Unpolled];
-        self.ledger.count(&[Period::Cancelling], &cut_short) + self.abandoned() == 0
+        self.books.ended().cut_short() + self.abandoned() == 0
+    }
+
+    /// Whether the deadline cut something short that no rescue has taken.
+    pub(crate) fn lost_work_to_deadline(&self) -> bool {
+        self.books.ended().cut_short() + self.abandoned() > self.books.rescued().cut_short()
     }
 
     /// Whether rescues, destructors, callbacks or thread exits were still going on when the shutdown
@@ -109,33 +147,50 @@ impl PoolReport {
         &self.lost
     }
 
-    fn count(&self, ends: &[End]) -> u64 {
-        self.ledger.count(Period::SHUTDOWN, ends)
+    fn count(&self, endings: &[Ending]) -> u64 {
+        self.books.ended().count(Period::SHUTDOWN, endings)
     }
 
-    pub(super) fn is_worth_a_warning(&self) -> bool {
-        !self.is_clean() || self.is_cleaning_up()
+    /// The lost work that deserves a warning: all but what the settings ask to be dropped.
+    pub(crate) fn describe_unwanted_loss(&self) -> Option<String> {
+        let as_asked = self.books.lost_as_asked().list();
+        let unwanted = self.lost.iter().cloned().filter_map(|mut lost| {
+            let same = |it: &&LostWork| (it.loss, it.site) == (lost.loss, lost.site);
+            lost.tasks -= as_asked.iter().find(same).map_or(0, |it| it.tasks);
+            (lost.tasks > 0).then_some(lost)
+        });
+        let (name, unwanted) = (&self.name, unwanted.collect::<Vec<_>>());
+        let pending = self.describe_pending().map(|it| format!("; {it}")).unwrap_or_default();
+        (!unwanted.is_empty())
+            .then(|| format!("pool \"{name}\" lost work: {}{pending}", list(&unwanted)))
+    }
+
+    fn describe_pending(&self) -> Option<String> {
+        match self.pending_rescues {
+            0 => None,
+            1 => Some("1 rescue has not returned".to_owned()),
+            rescues => Some(format!("{rescues} rescues have not returned")),
+        }
+    }
+
+    pub(super) fn needs_warning(&self) -> bool {
+        self.is_first && (self.is_cleaning_up() || self.describe_unwanted_loss().is_some())
     }
 
     pub(super) fn warn(&self) {
-        let (name, lost) = (&self.name, list(&self.lost));
-        match (self.is_clean(), self.cleaned_up) {
-            (true, _) => {
-                warn_or_stderr(format_args!("pool \"{name}\" has shut down, but {BEHIND}"))
+        match (self.describe_unwanted_loss(), self.cleaned_up) {
+            (None, _) => {
+                warn_or_stderr(format_args!("pool \"{}\" has shut down, but {BEHIND}", self.name))
             }
-            (false, true) => warn_or_stderr(format_args!("pool \"{name}\" lost work: {lost}")),
-            (false, false) => {
-                warn_or_stderr(format_args!("pool \"{name}\" lost work: {lost}; {BEHIND}"))
-            }
+            (Some(loss), true) => warn_or_stderr(format_args!("{loss}")),
+            (Some(loss), false) => warn_or_stderr(format_args!("{loss}; {BEHIND}")),
         }
     }
 
     fn write_notes(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.lost.iter().try_for_each(|lost| write!(f, "\n  {}: {lost}", self.name))?;
-        match self.cleaned_up {
-            true => Ok(()),
-            false => write!(f, "\n  {}: {BEHIND}", self.name),
-        }
+        let lost = self.lost.iter().map(LostWork::to_string).chain(self.describe_pending());
+        let mut notes = lost.chain(self.is_cleaning_up().then(|| BEHIND.to_owned()));
+        notes.try_for_each(|note| write!(f, "\n  {}: {note}", self.name))
     }
 }
 
@@ -144,7 +199,7 @@ const BEHIND: &str = "its clean-up is still running";
 /// A count's name, whether a table shows it even at zero, and its value.
 type Column = (&'static str, bool, fn(&PoolReport) -> u64);
 
-const COLUMNS: [Column; 7] = [
+const COLUMNS: [Column; 10] = [
     ("drained", true, PoolReport::drained),
     ("failed", false, PoolReport::failed),
     ("panicked", false, PoolReport::panicked),
@@ -152,6 +207,9 @@ const COLUMNS: [Column; 7] = [
     ("dropped", true, PoolReport::dropped),
     ("interrupted", false, PoolReport::interrupted),
     ("abandoned", true, PoolReport::abandoned),
+    ("rescued", false, PoolReport::rescued),
+    ("handed over", false, PoolReport::handed_over),
+    ("refused", false, PoolReport::refused),
 ];
 
 fn columns(pools: &[PoolReport]) -> impl Iterator<Item = Column> {
@@ -246,12 +304,32 @@ impl ShutdownReport {
         self.sum(PoolReport::abandoned)
     }
 
+    /// The sum of [`PoolReport::rescued`].
+    pub fn rescued(&self) -> u64 {
+        self.sum(PoolReport::rescued)
+    }
+
+    /// The sum of [`PoolReport::handed_over`].
+    pub fn handed_over(&self) -> u64 {
+        self.sum(PoolReport::handed_over)
+    }
+
+    /// The sum of [`PoolReport::pending_rescues`].
+    pub fn pending_rescues(&self) -> u64 {
+        self.sum(PoolReport::pending_rescues)
+    }
+
+    /// The sum of [`PoolReport::refused`].
+    pub fn refused(&self) -> u64 {
+        self.sum(PoolReport::refused)
+    }
+
     /// The time from the close of intake to the end of the shutdown.
     pub fn elapsed(&self) -> Duration {
         self.elapsed
     }
 
-    /// Whether nothing was dropped, interrupted or abandoned.
+    /// Whether every pool [is clean](PoolReport::is_clean).
     pub fn is_clean(&self) -> bool {
         self.pools.iter().all(PoolReport::is_clean)
     }

@@ -4,7 +4,6 @@
 //! core or niced. Elsewhere there is nothing to undo.
 
 // The engine does not call these yet.
-#![allow(dead_code)]
 
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

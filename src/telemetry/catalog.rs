@@ -2,9 +2,9 @@
 
 use metrics::{Recorder, Unit};
 
-use crate::engine::Reading;
+use crate::engine::inspect::Reading;
 use crate::error::RejectReason;
-use crate::ledger::End;
+use crate::ledger::Ending;
 
 pub(super) struct Counter {
     pub(super) name: &'static str,
@@ -16,9 +16,17 @@ pub(super) struct Counter {
 pub(super) struct Gauge {
     pub(super) name: &'static str,
     about: &'static str,
-    pub(super) value: fn(&Reading) -> f64,
-    /// How pools of one name combine.
-    pub(super) merge: fn(f64, f64) -> f64,
+    pub(super) value: fn(&Reading) -> u64,
+    pub(super) merge: Merge,
+}
+
+/// How pools of one name combine.
+#[derive(Clone, Copy)]
+pub(super) enum Merge {
+    Sum,
+    Largest,
+    /// The largest, of values in nanoseconds. It is published in seconds.
+    LongestTime,
 }
 
 const fn counter(name: &'static str, about: &'static str, value: fn(&Reading) -> u64) -> Counter {
@@ -31,12 +39,12 @@ const fn rejected(reason: &'static str, value: fn(&Reading) -> u64) -> Counter {
 }
 
 const fn dropped(reason: &'static str, value: fn(&Reading) -> u64) -> Counter {
-    let about = "Accepted tasks that were discarded before they started";
+    let about = "Accepted tasks that were discarded before they started, or between retries";
     Counter { name: "pool_factory_tasks_dropped_total", reason: Some(reason), about, value }
 }
 
-const fn summed(name: &'static str, about: &'static str, value: fn(&Reading) -> f64) -> Gauge {
-    Gauge { name, about, value, merge: |a, b| a + b }
+const fn summed(name: &'static str, about: &'static str, value: fn(&Reading) -> u64) -> Gauge {
+    Gauge { name, about, value, merge: Merge::Sum }
 }
 
 fn refusals(reading: &Reading, reason: RejectReason) -> u64 {
@@ -44,43 +52,58 @@ fn refusals(reading: &Reading, reason: RejectReason) -> u64 {
 }
 
 #[rustfmt::skip]
-pub(super) const COUNTERS: [Counter; 17] = [
+pub(super) const COUNTERS: [Counter; 22] = [
     counter("pool_factory_tasks_accepted_total", "Tasks that the pool took", |r| r.stats.accepted),
     counter("pool_factory_tasks_completed_total", "Tasks that ran and returned", |r| r.stats.completed),
     counter("pool_factory_tasks_failed_total", "Completed tasks that returned an error", |r| r.stats.failed),
     counter("pool_factory_tasks_panicked_total", "Tasks that panicked", |r| r.stats.panicked),
     counter("pool_factory_tasks_withdrawn_total", "Tasks cancelled before they started", |r| r.stats.withdrawn),
-    counter("pool_factory_tasks_drained_total", "Tasks completed between the close of intake and the deadline", |r| r.ledger.drained()),
-    counter("pool_factory_tasks_interrupted_total", "Tasks that the deadline told to stop, and that did", |r| r.ledger.interrupted()),
-    counter("pool_factory_tasks_abandoned_total", "Tasks still running when the shutdown gave up", |r| r.ledger.abandoned),
+    counter("pool_factory_tasks_drained_total", "Tasks completed between the close of intake and the deadline", |r| r.books.ended().drained()),
+    counter("pool_factory_tasks_interrupted_total", "Tasks that the deadline told to stop, and that did", |r| r.books.ended().interrupted()),
+    counter("pool_factory_tasks_abandoned_total", "Tasks still running when the shutdown gave up", |r| r.books.abandoned()),
+    counter("pool_factory_tasks_retried_total", "Runs beyond each task's first", |r| r.stats.retried),
+    counter("pool_factory_tasks_rescued_total", "Dropped or interrupted tasks whose rescue has returned", |r| r.stats.rescued),
+    // A caller may still take its task back during the drain, and a counter cannot fall.
+    counter("pool_factory_tasks_refused_total", "Follow-ups that a drain turned away and nobody took back", |r| if r.is_over { r.books.refused() } else { 0 }),
     rejected("full", |r| refusals(r, RejectReason::Full)),
     rejected("shutting_down", |r| refusals(r, RejectReason::ShuttingDown)),
     rejected("no_thread", |r| refusals(r, RejectReason::NoThread)),
     rejected("not_compute", |r| refusals(r, RejectReason::NotCompute)),
-    dropped("overflow", |r| r.ledger.total(&[End::Evicted])),
-    dropped("discard", |r| r.ledger.total(&[End::Discarded])),
-    dropped("not_due", |r| r.ledger.total(&[End::NotDue])),
-    dropped("deadline", |r| r.ledger.total(&[End::Overdue])),
-    dropped("runtime", |r| r.ledger.total(&[End::Unpolled])),
+    rejected("zero_period", |r| refusals(r, RejectReason::ZeroPeriod)),
+    dropped("overflow", |r| r.books.ended().total(&[Ending::Evicted])),
+    dropped("discard", |r| r.books.ended().total(&[Ending::Discarded])),
+    dropped("expired", |r| r.stats.expired),
+    dropped("not_due", |r| r.books.ended().total(&[Ending::NotDue])),
+    dropped("deadline", |r| r.books.ended().total(&[Ending::Overdue])),
+    dropped("runtime", |r| r.books.ended().total(&[Ending::Unpolled])),
 ];
 
-pub(super) const GAUGES: [Gauge; 7] = [
-    summed("pool_factory_tasks_queued", "Tasks that wait to start", |r| r.stats.queued as f64),
-    summed("pool_factory_tasks_running", "Tasks that are running", |r| r.stats.running as f64),
-    summed("pool_factory_threads", "Threads that the pool has", |r| r.stats.threads as f64),
-    summed("pool_factory_max_threads", "The most threads", |r| r.max_threads as f64),
-    summed("pool_factory_queue_capacity", "The most queued tasks", |r| r.queue_capacity as f64),
+pub(super) const GAUGES: [Gauge; 9] = [
+    summed("pool_factory_tasks_queued", "Tasks that wait to start", |r| r.stats.queued),
+    summed("pool_factory_tasks_running", "Tasks that are running", |r| r.stats.running),
+    summed("pool_factory_threads", "Threads that the pool has", |r| r.stats.threads),
+    summed("pool_factory_max_threads", "The most threads", |r| r.max_threads),
+    summed("pool_factory_queue_capacity", "The most queued tasks", |r| r.queue_capacity),
+    summed("pool_factory_rescues_pending", "Rescues that have yet to return", |r| {
+        r.pending_rescues
+    }),
+    Gauge {
+        name: "pool_factory_longest_key_line",
+        about: "The most tasks that wait behind one key",
+        value: |r| r.longest_line,
+        merge: Merge::Largest,
+    },
     Gauge {
         name: "pool_factory_oldest_running_seconds",
         about: "How long the oldest running task has run, to a quarter of a second",
-        value: |r| r.oldest_running.as_secs_f64(),
-        merge: f64::max,
+        value: |r| r.oldest_running.as_nanos() as u64,
+        merge: Merge::LongestTime,
     },
     Gauge {
         name: "pool_factory_oldest_queued_seconds",
         about: "How long the first queued task has waited, to a quarter of a second",
-        value: |r| r.oldest_queued.as_secs_f64(),
-        merge: f64::max,
+        value: |r| r.oldest_queued.as_nanos() as u64,
+        merge: Merge::LongestTime,
     },
 ];
 

@@ -1,14 +1,15 @@
 //! Publishing the books as metrics, and showing them to people.
 //!
-//! Tasks only count in their pool's own ledger. One thread reads the ledgers four times a second and
+//! Tasks only count in their pool's own books. One thread reads the books four times a second and
 //! tells the recorder what has changed, so a recorder costs a task nothing, may be installed at any
-//! time, and hears from a pool whose workers are all stuck.
+//! time, and hears from a pool whose workers are all stuck. No pool depends on that thread to
+//! make progress.
 
 mod catalog;
 mod series;
 mod snapshot;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{mem, ptr, thread};
@@ -19,89 +20,112 @@ pub use snapshot::Snapshot;
 use crate::contain::contain;
 use crate::engine::Engine;
 use crate::spare;
-use crate::sync::{Latch, Mutex, Parker};
+use crate::sync::{Guard, Latch, Mutex, Parker, Unparker, after, park};
 use crate::sys::fork::PerProcess;
+use crate::sys::threads::adopt_process_scheduling;
 
 const ROUND: Duration = Duration::from_millis(250);
 
 /// The most warnings that are kept for a stuck logger.
 const WAITING_WARNINGS: usize = 10_000;
 
-static DESK: PerProcess<Desk> = PerProcess::new();
+static EXPORTER: PerProcess<Exporter> = PerProcess::new();
 
 #[derive(Default)]
-struct Desk {
-    inbox: Mutex<Inbox>,
-    parker: Parker,
+struct Exporter {
+    requests: Mutex<Requests>,
 }
 
 #[derive(Default)]
-struct Inbox {
-    started: bool,
+struct Requests {
+    /// Wakes the thread, once it runs.
+    thread: Option<Unparker>,
     new_pools: Vec<Arc<Engine>>,
-    flushes: Vec<(Names, Receipt)>,
+    flushes: Vec<(Pools, Receipt)>,
 }
 
-/// Publishing a name reads all its pools, and a thousand registries may each have one.
-type Names = HashSet<Box<str>>;
+/// The ids of some pools, by name.
+type Pools = HashMap<Box<str>, Vec<u64>>;
+
+fn by_name<'a>(engines: impl IntoIterator<Item = &'a Arc<Engine>>) -> Pools {
+    let mut pools = Pools::new();
+    for engine in engines {
+        pools.entry(engine.name().into()).or_default().push(engine.id().pool);
+    }
+    pools
+}
 
 /// Dropped when a flush is done.
 type Receipt = Arc<dyn Send + Sync>;
 
 /// Publishes this pool's metrics for as long as anybody can use it.
 pub(crate) fn watch(engine: &Arc<Engine>) {
-    let desk = DESK.get();
-    let mut inbox = desk.open_inbox();
-    inbox.new_pools.push(Arc::clone(engine));
-    drop(inbox);
-    desk.parker.unpark();
+    let mut requests = EXPORTER.get().requests();
+    requests.new_pools.push(Arc::clone(engine));
+    wake_thread(requests);
 }
 
 /// Publishes these pools' metrics now, and logs what they have to warn of.
 pub(crate) fn flush(pools: &[Arc<Engine>], receipt: Receipt) {
-    let desk = DESK.get();
-    let names = pools.iter().map(|engine| engine.name.clone()).collect();
-    let mut inbox = desk.open_inbox();
-    if inbox.started {
-        inbox.flushes.push((names, receipt));
-        drop(inbox);
-        desk.parker.unpark();
+    let (pools, mut requests) = (by_name(pools), EXPORTER.get().requests());
+    if requests.thread.is_some() {
+        requests.flushes.push((pools, receipt));
+        wake_thread(requests);
     }
 }
 
-impl Desk {
+fn wake_thread(requests: Guard<'_, Requests>) {
+    let thread = requests.thread.clone();
+    drop(requests);
+    if let Some(thread) = thread {
+        thread.unpark();
+    }
+}
+
+impl Exporter {
     /// Starts the thread if it does not run. If the system refuses, the next call tries again.
-    fn open_inbox(&'static self) -> crate::sync::Guard<'static, Inbox> {
-        let mut inbox = self.inbox.lock();
-        if !inbox.started {
-            let thread = thread::Builder::new().name("pool-telemetry".into());
-            inbox.started = thread.spawn(|| self.run()).is_ok();
+    fn requests(&'static self) -> Guard<'static, Requests> {
+        let mut requests = self.requests.lock();
+        if requests.thread.is_none() {
+            let (parker, has_started) = (Parker::new(), Arc::new(Latch::new()));
+            let (unparker, started) = (parker.unparker(), Arc::clone(&has_started));
+            let body = move || {
+                adopt_process_scheduling();
+                started.set();
+                self.run(&parker);
+            };
+            if thread::Builder::new().name("pool-telemetry".into()).spawn(body).is_ok() {
+                // A thread holds a lock of `std` while it starts, which a fork would copy as held.
+                has_started.wait(after(ROUND));
+                requests.thread = Some(unparker);
+            }
         }
-        inbox
+        requests
     }
 
-    fn run(&self) {
+    fn run(&self, parker: &Parker) {
         let mut publisher = Publisher::default();
         let mut next_round = Instant::now() + ROUND;
         loop {
-            let mut inbox = self.inbox.lock();
+            let mut requests = self.requests.lock();
             let (new_pools, flushes) =
-                (mem::take(&mut inbox.new_pools), mem::take(&mut inbox.flushes));
-            drop(inbox);
-            let names = new_pools.into_iter().map(|engine| publisher.add(engine)).collect();
-            for (names, receipt) in flushes {
-                publisher.publish(&names, true);
+                (mem::take(&mut requests.new_pools), mem::take(&mut requests.flushes));
+            drop(requests);
+            let mut due = by_name(&new_pools);
+            new_pools.into_iter().for_each(|engine| publisher.add(engine));
+            for (pools, receipt) in flushes {
+                publisher.publish(&pools, true);
                 publisher.log(Some(receipt));
             }
             if Instant::now() >= next_round {
                 next_round = Instant::now() + ROUND;
-                publisher.publish(&publisher.by_name.keys().cloned().collect(), false);
-            } else {
-                publisher.publish(&names, false);
+                let all = publisher.by_name.iter();
+                due = all.map(|(name, series)| (name.clone(), series.pools().collect())).collect();
             }
+            publisher.publish(&due, false);
             publisher.log(None);
             let is_idle = publisher.by_name.is_empty() && publisher.warnings.is_empty();
-            self.parker.park(Some(next_round).filter(|_| !is_idle));
+            park(parker, Some(next_round).filter(|_| !is_idle));
         }
     }
 }
@@ -117,11 +141,9 @@ struct Publisher {
 }
 
 impl Publisher {
-    /// Returns the pool's name.
-    fn add(&mut self, engine: Arc<Engine>) -> Box<str> {
-        let name = engine.name.clone();
-        self.by_name.entry(name.clone()).or_insert_with(|| Series::new(&name)).add(engine);
-        name
+    fn add(&mut self, engine: Arc<Engine>) {
+        let name = engine.name();
+        self.by_name.entry(name.into()).or_insert_with(|| Series::new(name)).add(engine);
     }
 
     /// Logs on another thread, so that a stuck logger does not stop the metrics. Only a flush starts a
@@ -138,19 +160,19 @@ impl Publisher {
         }
     }
 
-    fn publish(&mut self, names: &Names, is_final: bool) {
+    fn publish(&mut self, pools: &Pools, is_final: bool) {
         metrics::with_recorder(|recorder| {
             let address = ptr::from_ref(recorder).addr();
             if mem::replace(&mut self.recorder, address) != address {
                 self.by_name.values_mut().for_each(Series::forget_published);
                 contain("the metrics recorder", || catalog::describe(recorder));
             }
-            for name in names {
+            for (name, ids) in pools {
                 if let Some(series) = self.by_name.get_mut(name) {
                     contain("the metrics recorder", || {
-                        series.publish(recorder, is_final, &mut self.warnings)
+                        series.publish(ids, recorder, is_final, &mut self.warnings)
                     });
-                    if series.is_empty() {
+                    if series.pools().next().is_none() {
                         self.by_name.remove(name);
                     }
                 }

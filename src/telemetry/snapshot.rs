@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::contain::OneLine;
-use crate::engine::{PoolSnapshot, RunningTask};
+use crate::engine::inspect::{KeyLine, PoolSnapshot, RunningTask};
 
 /// A page lists this many of a pool's running tasks. There may be a million tracked futures.
 const TASKS_SHOWN: usize = 100;
@@ -53,11 +53,26 @@ impl fmt::Display for PoolSnapshot {
         if !oldest_queued.is_zero() {
             write!(f, " (the oldest for {:.1} s)", oldest_queued.as_secs_f64())?;
         }
+        let counts = [(stats.retried, "retries"), (stats.expired, "expired")];
+        for (count, what) in counts.into_iter().filter(|&(count, _)| count > 0) {
+            write!(f, ", {count} {what}")?;
+        }
+        if self.is_paused {
+            f.write_str(", paused")?;
+        }
+        self.longest_lines.iter().try_for_each(|line| write!(f, "\n  {line}"))?;
         running.iter().take(TASKS_SHOWN).try_for_each(|task| write!(f, "\n  {task}"))?;
         match running.len().saturating_sub(TASKS_SHOWN) {
             0 => Ok(()),
             more => write!(f, "\n  and {more} younger"),
         }
+    }
+}
+
+impl fmt::Display for KeyLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { key, waiting, site } = self;
+        write!(f, "key {key}: {waiting} waiting, the first from {}:{}", site.file(), site.line())
     }
 }
 

@@ -1,0 +1,15 @@
+//! The one place that accepts a task.
+//!
+//! A caller first gets a [`Permit`], and only then gives up its task, so a refusal has nothing to
+//! unwrap. Usually the inbox has an allowance, and its lock is all that this takes. If not, `rules`
+//! decides under both locks, and `request` waits for room if it says so.
+
+mod permit;
+mod refusal;
+mod request;
+mod rules;
+
+pub(crate) use permit::{InboxPermit, Permit};
+pub(crate) use refusal::Refusal;
+pub(crate) use request::{Admission, admit, await_allowance};
+pub(crate) use rules::{Request, WhenFull, admits_caller};

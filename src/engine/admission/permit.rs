@@ -1,0 +1,128 @@
+//! The right for one task to enter a pool. It holds the pool's locks, so it is used at once.
+
+use super::rules::admits_caller;
+use crate::clock::Time;
+use crate::config::OnShutdown;
+use crate::engine::end;
+use crate::engine::running::guest::{RunningGuard, run_task};
+use crate::engine::state::{Engine, Inbox, Locked};
+use crate::job::{Options, Origin, Priority, Ran, Step, TaskRef, Work};
+use crate::ledger::Site;
+use crate::sync::Guard;
+
+/// For a task of normal priority with no other option.
+pub(crate) struct InboxPermit<'a> {
+    inbox: Guard<'a, Inbox>,
+    engine: &'a Engine,
+}
+
+impl<'a> InboxPermit<'a> {
+    /// `None` if the task has to ask by the rules.
+    #[inline(always)]
+    pub(crate) fn get(engine: &'a Engine) -> Option<Self> {
+        if engine.is_forked() || !admits_caller(engine) {
+            return None;
+        }
+        let inbox = engine.inbox().lock_with_back_off();
+        // The stage counts as it is under the lock: a drain that has closed or sealed the pool takes
+        // this lock before it counts the tasks.
+        let is_admitted = admits_caller(engine) && !engine.stage().is_closing();
+        (inbox.has_allowance() && is_admitted).then_some(Self { inbox, engine })
+    }
+
+    #[inline(always)]
+    pub(crate) fn accept_closure<W: Work + 'static>(mut self, work: W, site: Site) {
+        self.inbox.push_closure(work, site);
+        self.release();
+    }
+
+    #[inline]
+    pub(crate) fn accept_task(mut self, task: TaskRef) {
+        self.inbox.push_task(task);
+        self.release();
+    }
+
+    #[inline(always)]
+    fn release(mut self) {
+        let is_watched = self.inbox.take_watched();
+        drop(self.inbox);
+        if is_watched {
+            self.engine.new_task().set(true);
+        }
+    }
+}
+
+/// For any task.
+pub(crate) struct Permit<'a> {
+    pub(super) locked: Locked<'a>,
+    /// The pool is full, and the caller is to run the task.
+    pub(super) runs_here: bool,
+    pub(super) due: Option<Time>,
+}
+
+impl Permit<'_> {
+    /// Accepts work that needs nothing but to be run once.
+    pub(crate) fn accept_closure<W: Work + 'static>(
+        mut self,
+        work: W,
+        site: Site,
+        priority: Priority,
+    ) {
+        if self.runs_here {
+            return self.run_here(site, |origin| {
+                let (Step::Done(_, ran) | Step::Again(_, ran)) = work.run(origin);
+                ran
+            });
+        }
+        self.locked.accepted += 1;
+        let arrived = self.locked.inbox().sample();
+        let chunk = self.locked.queue.level(priority).extend();
+        if let Some(time) = arrived {
+            chunk.push_arrival(time);
+        }
+        chunk.push_closure(work, site);
+    }
+
+    pub(crate) fn accept_task(self, task: TaskRef, options: &Options) {
+        let Self { mut locked, runs_here, due } = self;
+        let engine = locked.engine();
+        locked.queue.register(&task);
+        if options.cadence.is_some() || options.is_stored {
+            task.set_expiry(Time::MAX);
+        } else if let Some(lifetime) = options.expire_after {
+            task.set_expiry(engine.now().after(lifetime));
+        }
+        if let (Some(due), true) = (due, task.is_repeat()) {
+            // Each run is accepted when it is due, so that a pool with a repeat can be idle.
+            return end::delay(&mut locked, task, due);
+        }
+
+        locked.accepted += 1;
+        if runs_here {
+            if let Some(key) = task.key() {
+                locked.queue.keys_mut().enter(key, task.clone());
+            }
+            let guard = RunningGuard::start(&mut locked, task.site(), Some(&task), true);
+            drop(locked);
+            return guard.run(|| run_task(engine, &task));
+        }
+        end::watch_expiry(&mut locked, &task);
+        let discards_delayed = locked.plan.on_shutdown == OnShutdown::DiscardDelayed;
+        end::queue(&mut locked, task, due, discards_delayed);
+    }
+
+    /// Accepts a task, and runs it on this thread.
+    pub(crate) fn run_here(mut self, site: Site, run: impl FnOnce(Origin<'_>) -> Ran) {
+        let engine = self.locked.engine();
+        self.locked.accepted += 1;
+        let guard = RunningGuard::start(&mut self.locked, site, None, true);
+        drop(self);
+        guard.run(|| run(Origin { pool: engine.name(), site }));
+    }
+
+    /// Accepts a future, which counts as running from now on.
+    pub(crate) fn track(mut self, site: Site) -> RunningGuard {
+        self.locked.accepted += 1;
+        RunningGuard::start(&mut self.locked, site, None, false)
+    }
+}

@@ -1,0 +1,76 @@
+//! What the timer thread does for a pool: it queues the timers that are due, drops the tasks that
+//! have expired, and does the upkeep. It runs no user code, so nothing can hold it up.
+
+use std::sync::Arc;
+
+use super::state::{Engine, Line, Locked, UserCode};
+use super::{close, end};
+use crate::clock::Time;
+use crate::ledger::Ending;
+use crate::spare;
+
+/// How many tasks are moved at a time, so that a flood of timers does not keep others from the locks.
+const AT_ONCE: usize = 256;
+
+pub(super) fn ring(engine: &Arc<Engine>) {
+    let mut user_code = Vec::new();
+    // After this many batches the other pools have their turn. The alarm is then due again at once.
+    for _ in 0..16 {
+        let (now, mut locked) = (engine.now(), Locked::new(engine));
+        if locked.answer_alarm() {
+            upkeep(&mut locked);
+        }
+        let is_done = move_tasks(&mut locked, now);
+        user_code.extend(locked.unlock_and_take_user_code());
+        if is_done {
+            break;
+        }
+    }
+    spare::run_all(user_code, UserCode::run);
+}
+
+/// Moves some of the tasks whose time has come by `now`. True if those were all.
+fn move_tasks(locked: &mut Locked<'_>, now: Time) -> bool {
+    close::apply(locked);
+    for _ in 0..AT_ONCE {
+        if let Some(task) = locked.queue.pop_expired(now) {
+            end::drop_task(locked, task, Ending::Expired);
+        } else if let Some(task) = locked.queue.pop_due(now) {
+            if task.is_repeat() {
+                locked.accepted += 1;
+                end::watch_expiry(locked, &task);
+            }
+            end::queue(locked, task, None, false);
+        } else {
+            break;
+        }
+    }
+    let max_threads = locked.workers.size().threads;
+    locked.rescues.look_at_progress(Time::now(), max_threads);
+    let next = locked.queue.next_time();
+    if let Some(next) = next {
+        locked.set_alarm(next);
+    }
+    next.is_none_or(|next| next > now)
+}
+
+/// Whatever still needs an upkeep asks for the next one when the locks are released.
+fn upkeep(locked: &mut Locked<'_>) {
+    locked.queue.trim();
+    locked.inbox().trim();
+    locked.workers.note_refusal(false);
+    locked.workers.forget_exited_threads();
+
+    // Room that was offered to a future, and not taken, goes to the next in line.
+    locked.room_waiters.forget_offers();
+    let mut keys: Vec<_> = locked.room_waiters.keys().take(AT_ONCE).collect();
+    keys.dedup();
+    keys.retain(|&key| !locked.is_key_full(key));
+    for key in keys {
+        let wakeup = locked.room_waiters.offer(Line::Key(key), 1);
+        locked.wake(wakeup);
+    }
+    // A future cannot look for a circle again by itself.
+    let wakeup = locked.room_waiters.first_task();
+    locked.wake(wakeup);
+}

@@ -1,0 +1,281 @@
+//! One pool's part in a shutdown, step by step. `shutdown` takes many pools through the steps side
+//! by side. A step may be taken twice, by two shutdowns; the first counts. None runs user code.
+
+use std::mem;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use super::end;
+use super::running::context;
+use super::state::{Awaits, Engine, Idleness, Locked, Source, UserCode, Wakeup};
+use super::sweep::Sweep;
+use crate::backend::PoolThread;
+use crate::config::OnShutdown;
+use crate::job::{Awaited, Callback, Resolution, SlotId};
+use crate::ledger::{Books, Ending, Period};
+use crate::sync::{Unparker, unique_id};
+use crate::timer;
+
+type Later = Box<dyn Iterator<Item = UserCode> + Send>;
+
+/// What a step leaves for spare threads, because it is user code, may block, or may be long.
+#[derive(Default)]
+#[must_use]
+pub(crate) struct Leftovers {
+    /// Only a spare thread walks these: there may be a million.
+    pub(crate) user_code: Vec<Later>,
+    pub(crate) sweep: Option<Sweep>,
+    pub(crate) exits: Option<Exits>,
+}
+
+/// The threads of a pool that is over.
+pub(crate) struct Exits {
+    sleepers: Vec<Unparker>,
+    /// Whatever keeps threads from exiting: the rayon pool, or our share of an adopted one.
+    owners: Vec<Box<dyn Send>>,
+    threads: Vec<Arc<PoolThread>>,
+}
+
+impl Exits {
+    /// Sends the threads on their way.
+    pub(crate) fn begin(&mut self) {
+        self.owners.clear();
+        self.sleepers.drain(..).for_each(|sleeper| _ = sleeper.unpark());
+    }
+
+    pub(crate) fn join(self) {
+        self.threads.iter().for_each(|thread| thread.join());
+    }
+}
+
+/// The two sums that tell whether a set of pools is quiet.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Progress {
+    /// Tasks and rescues that have finished or are excused, less the foreign jobs of an adopted pool.
+    pub(crate) done: i128,
+    pub(crate) begun: i128,
+    /// Whether the waker will be woken. Foreign jobs end without a word.
+    pub(crate) will_wake: bool,
+}
+
+/// Drops what the close of intake drops. Until that is done no task starts, so whoever first takes
+/// the locks of a closed pool to submit, to work or to shut it down calls this.
+#[inline]
+pub(super) fn apply(locked: &mut Locked<'_>) {
+    if locked.stage().is_closing() {
+        apply_now(locked);
+    }
+}
+
+#[cold]
+fn apply_now(locked: &mut Locked<'_>) {
+    let engine = locked.engine();
+    locked.is_paused = false;
+    for repeat in locked.queue.take_repeats().into_tasks() {
+        end::drop_task(locked, repeat, Ending::Withdrawn);
+    }
+    for task in locked.queue.take_expiring_at_close() {
+        let ending = if task.is_repeat() { Ending::Withdrawn } else { Ending::Discarded };
+        end::drop_task(locked, task, ending);
+    }
+    let (batch, ending) = match locked.plan.on_shutdown {
+        OnShutdown::Discard => (locked.queue.take_all(), Ending::Discarded),
+        // A timer whose time has come is as good as queued, even if the timer thread is late.
+        OnShutdown::DiscardDelayed => {
+            let not_due = engine.now().after(std::time::Duration::from_nanos(1));
+            (locked.queue.take_delayed_from(not_due), Ending::Discarded)
+        }
+        OnShutdown::Drain => {
+            let deadline = engine.deadline_time().expect("the terms are set before the flag");
+            (locked.queue.take_delayed_from(deadline), Ending::NotDue)
+        }
+    };
+    end::drop_batch(locked, batch, ending);
+    engine.flags().mark_close_applied();
+}
+
+/// Acts on the close: stops repeats, drops what will not get to run, and has those who wait for room
+/// ask again.
+pub(crate) fn apply_close(engine: &Arc<Engine>) -> Leftovers {
+    let mut locked = Locked::new(engine);
+    apply(&mut locked);
+    let told = mem::take(&mut locked.close_waiters).into_values();
+    let told = told.map(|waker| UserCode::Wake(Wakeup::Future(waker)));
+    let told = (told.len() > 0).then(|| Box::new(told) as Later);
+    collect(locked, told.into_iter().collect())
+}
+
+/// Releases the locks, with everything that is left to do.
+fn collect(mut locked: Locked<'_>, mut user_code: Vec<Later>) -> Leftovers {
+    if !locked.room_waiters.is_empty() {
+        user_code.push(Box::new(locked.room_waiters.dismiss().map(UserCode::Wake)));
+    }
+    let sweep = Sweep::new(locked.engine(), mem::take(&mut locked.dropped));
+    let deferred = locked.unlock_and_take_user_code();
+    if !deferred.is_empty() {
+        user_code.push(Box::new(deferred.into_iter()));
+    }
+    Leftovers { user_code, sweep, exits: None }
+}
+
+/// If the pool has tasks or rescues left, the waker is woken when it has none.
+pub(crate) fn progress(engine: &Arc<Engine>, waker: Option<(u64, &Waker)>) -> Progress {
+    let mut locked = Locked::new(engine);
+    let (rescues, rescues_done) = locked.rescues.begun_and_done();
+    let begun = i128::from(locked.accepted + rescues);
+    let mut progress = Progress { done: begun, begun, will_wake: false };
+    if !locked.stage().is_over() {
+        let done = i128::from(locked.finished() + rescues_done + locked.excused(Awaits::Drain));
+        progress.done = done - i128::from(foreign_jobs(&locked));
+        progress.will_wake = done < begun;
+    }
+    if let Some((ticket, waker)) = waker.filter(|_| progress.will_wake) {
+        locked.idle_waiters.join(Idleness::Drained, ticket, waker.clone());
+    }
+    crate::spare::run_all(locked.unlock_and_take_user_code(), UserCode::run);
+    progress
+}
+
+/// Drops the queue if it is behind threads that all wait for the drain, since it could never run.
+pub(crate) fn drop_if_blocked(engine: &Arc<Engine>) -> Option<Leftovers> {
+    let is_blocked = engine.state().lock().is_blocked_by_drain();
+    is_blocked.then(|| drop_queue(Locked::new(engine), Vec::new()))
+}
+
+/// Tells the running tasks that the deadline has passed. It takes neither lock.
+pub(crate) fn tell_running(engine: &Engine) -> Vec<Callback> {
+    let mut callbacks = Vec::new();
+    engine.deadline().fire(&mut callbacks);
+    callbacks
+}
+
+/// Counts all that has not started as dropped. The stage must be past the deadline.
+pub(crate) fn pass_deadline(engine: &Arc<Engine>, callbacks: Vec<Callback>) -> Leftovers {
+    engine.stopped().set();
+    let mut locked = Locked::new(engine);
+    let futures = locked.slots.iter().filter_map(|(_, slot)| slot.replace_waker(None));
+    let futures = futures.map(|waker| UserCode::Wake(Wakeup::Future(waker)));
+    let told: Vec<_> = callbacks.into_iter().map(UserCode::Callback).chain(futures).collect();
+    let told = (!told.is_empty()).then(|| Box::new(told.into_iter()) as Later);
+    drop_queue(locked, told.into_iter().collect())
+}
+
+fn drop_queue(mut locked: Locked<'_>, user_code: Vec<Later>) -> Leftovers {
+    apply(&mut locked);
+    let batch = locked.queue.take_all();
+    end::drop_batch(&mut locked, batch, Ending::Overdue);
+    collect(locked, user_code)
+}
+
+/// Ends the shutdown. Whatever still runs, and is not excused, is abandoned.
+pub(crate) fn abandon(engine: &Arc<Engine>) -> Leftovers {
+    let mut locked = Locked::new(engine);
+    if locked.stage().is_over() {
+        return Leftovers::default();
+    }
+    // A drain that ended quietly has seen none; a job that came since is not its business.
+    let foreign = if locked.stage().is_past_deadline() { foreign_jobs(&locked) } else { 0 };
+    engine.flags().end();
+    locked.books.record_abandoned(None, foreign);
+
+    let (state, mut tasks, mut busy_workers) = (&mut *locked, Vec::new(), Vec::new());
+    for (id, slot) in state.slots.iter() {
+        let is_abandoned = slot.excuse() != Some(Awaits::Drain);
+        if is_abandoned {
+            state.books.record_abandoned(slot.site(), 1);
+        }
+        tasks.extend(slot.task().map(|task| (task.clone(), is_abandoned)));
+        if let SlotId::Worker(index) = id {
+            busy_workers.push(index);
+        }
+    }
+    for (task, is_abandoned) in tasks {
+        let awaited = if is_abandoned { task.resolve(Resolution::Abandoned) } else { Awaited::No };
+        locked.wake_handle(&task, awaited);
+        // The rescues of the tasks behind it have waited long enough.
+        end::pass_key_on(&mut locked, &task);
+    }
+
+    let mut threads = locked.workers.threads_to_join(|it| busy_workers.binary_search(&it).is_ok());
+    // Rayon's threads exit together, and only when none of them has a task.
+    threads.extend(locked.rayon.threads.iter().filter(|_| busy_workers.is_empty()).cloned());
+    let lender = locked.lender.take().map(|lender| Box::new(lender) as Box<dyn Send>);
+    let owners: Vec<_> = locked.rayon.pool.take().into_iter().chain(lender).collect();
+    let sleepers: Vec<_> = locked.workers.sleepers().collect();
+    // Another shutdown may be waiting for this pool.
+    for waker in locked.idle_waiters.release(Idleness::Drained) {
+        locked.wake(Some(Wakeup::Thread(waker)));
+    }
+    let is_needed = !(threads.is_empty() && owners.is_empty() && sleepers.is_empty());
+    let exits = is_needed.then_some(Exits { sleepers, owners, threads });
+    let leftovers = Leftovers { exits, ..collect(locked, Vec::new()) };
+    engine.stopped().set();
+    leftovers
+}
+
+/// Lets the timer thread forget a pool that needs it no more.
+pub(crate) fn forget_alarm(engine: &Engine) {
+    if engine.state().lock().rescues.pending() == 0 {
+        timer::forget(engine.id().pool);
+    }
+}
+
+/// Whether something that was abandoned may still be running. A foreign job's end is never
+/// learned of.
+pub(crate) fn has_abandoned_tasks(engine: &Engine) -> bool {
+    let state = engine.state().lock();
+    let ended_since = state.books.ended().count(&[Period::Over], Ending::ALL);
+    state.running() > 0 || state.books.abandoned() > ended_since
+}
+
+/// The books of a pool that is over, and how many of its rescues have yet to return.
+pub(crate) fn account(engine: &Engine) -> (Books, u64) {
+    let mut state = engine.state().lock();
+    (state.all_books().clone(), state.rescues.pending().saturating_sub(state.rescues.excused()))
+}
+
+/// The jobs that the application sent straight to an adopted pool. The job that calls for the
+/// shutdown does not count, if it is known to be one.
+fn foreign_jobs(locked: &Locked<'_>) -> u64 {
+    let (engine, ours) = (locked.engine(), locked.workers.of(Source::Lent));
+    let is_foreign_job = context::home() == Some(engine.id()) && !context::is_in(engine);
+    let jobs = locked.lender.as_ref().map_or(0, |lender| lender.jobs());
+    jobs.saturating_sub(ours + usize::from(is_foreign_job)) as u64
+}
+
+/// A future's wait for the close of intake.
+pub(crate) struct Closed {
+    engine: Arc<Engine>,
+    ticket: u64,
+}
+
+impl Closed {
+    pub(crate) fn new(engine: Arc<Engine>) -> Self {
+        Self { engine, ticket: unique_id() }
+    }
+
+    pub(crate) fn poll(&self, waker: &Waker) -> Poll<()> {
+        let engine = &self.engine;
+        if engine.is_forked() {
+            return Poll::Ready(());
+        }
+        let waker = waker.clone();
+        let replaced = engine.state().lock().close_waiters.insert(self.ticket, waker);
+        drop(replaced);
+        // A shutdown sets the flag before it collects the wakers under that lock. The latch follows
+        // at once, when its other pools have closed too.
+        match engine.stage().is_open() {
+            true => Poll::Pending,
+            false => Poll::Ready(_ = engine.draining().wait(None)),
+        }
+    }
+}
+
+impl Drop for Closed {
+    fn drop(&mut self) {
+        if !self.engine.is_forked() {
+            let waker = self.engine.state().lock().close_waiters.remove(&self.ticket);
+            drop(waker);
+        }
+    }
+}

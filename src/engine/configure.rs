@@ -1,0 +1,95 @@
+//! Changing a live pool: its settings, all or none, and whether it is paused.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::state::{Engine, Locked, PoolState, Source, UserCode};
+use crate::config::{MAX_LENT_THREADS, Plan, PoolConfig};
+use crate::contain::contain;
+use crate::error::Error;
+
+/// Whether `reconfigure` would succeed now.
+#[cfg(feature = "serde")]
+pub(crate) fn check(engine: &Arc<Engine>, plan: &Plan) -> Result<(), Error> {
+    check_change(engine, &Locked::new(engine), plan)
+}
+
+pub(crate) fn reconfigure(engine: &Arc<Engine>, mut plan: Plan) -> Result<(), Error> {
+    let setup = engine.setup().lock();
+    let mut locked = Locked::new(engine);
+    check_change(engine, &locked, &plan)?;
+    if let Some(lender) = locked.lender.clone().filter(|_| plan.sized) {
+        drop(locked);
+        // `threadpool` panics if the system refuses a thread.
+        contain("resizing an adopted pool", || lender.resize(plan.max_threads));
+        locked = Locked::new(engine);
+    }
+    // The old plan's hooks are user code: they are dropped with the argument, after the locks.
+    mem::swap(&mut locked.plan, &mut plan);
+    locked.update_size();
+    locked.wake_sleepers();
+    let dismissed = locked.room_waiters.dismiss();
+    drop(setup);
+    drop(locked);
+    dismissed.map(UserCode::Wake).for_each(UserCode::run);
+    Ok(())
+}
+
+fn check_change(engine: &Engine, state: &PoolState, new: &Plan) -> Result<(), Error> {
+    if !engine.stage().is_open() {
+        return Err(Error::ShuttingDown);
+    }
+    let (old, source) = (&state.plan, state.workers.size().source);
+    // Threads come and go, so whether there are any right now must not decide the answer.
+    let is_used = state.workers.has_ever_had_thread() || state.accepted > 0;
+    let born_with = (old.compute != new.compute).then_some("kind");
+    let (setting, cause) = match (born_with.or_else(|| old.setup.difference(&new.setup)), source) {
+        (Some(setting), Source::Lent) => (setting, "an adopted pool brings its threads"),
+        (None, Source::Lent) if (1..new.max_threads).contains(&new.min_threads) => {
+            ("min_threads", "an adopted pool keeps all its threads")
+        }
+        (None, Source::Lent) if new.sized && new.max_threads > MAX_LENT_THREADS => {
+            ("max_threads", "an adopted pool has at most 4096 threads")
+        }
+        (Some(setting), _) if is_used => (setting, "the pool has been used"),
+        (None, Source::Rayon) if is_used && old.max_threads != new.max_threads => {
+            ("max_threads", "a rayon pool that has been used cannot resize")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::CannotChange { pool: engine.name().to_owned(), setting, cause })
+}
+
+/// The settings that the pool was last given.
+pub(crate) fn config(engine: &Engine) -> PoolConfig {
+    match engine.is_forked() {
+        true => PoolConfig::by_name(),
+        false => engine.state().lock().plan.config.clone(),
+    }
+}
+
+/// The most threads, and the most unfinished tasks.
+pub(crate) fn size(engine: &Engine) -> (usize, usize) {
+    if engine.is_forked() {
+        return (1, 1);
+    }
+    let mut state = engine.state().lock();
+    state.update_size();
+    (state.workers.size().threads, usize::try_from(state.bound()).unwrap_or(usize::MAX))
+}
+
+pub(crate) fn is_compute(engine: &Engine) -> bool {
+    !engine.is_forked() && engine.state().lock().plan.compute
+}
+
+/// A pool that has closed cannot be paused.
+pub(crate) fn set_paused(engine: &Arc<Engine>, is_paused: bool) {
+    if !engine.is_forked() {
+        let mut locked = Locked::new(engine);
+        locked.is_paused = is_paused && locked.stage().is_open();
+    }
+}
+
+pub(crate) fn is_paused(engine: &Engine) -> bool {
+    engine.stage().is_open() && !engine.is_forked() && engine.state().lock().is_paused
+}

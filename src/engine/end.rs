@@ -1,0 +1,286 @@
+//! The one place where a task ends: it is counted, its handle resolves, its rescue is booked, and
+//! its key goes to the next task. This is also where a task that is to run again goes back.
+//!
+//! Counting and resolving are one step under the pool's lock, so whoever has seen either may rely on
+//! the other.
+
+use super::queue::{Batch, Victim};
+use super::state::{Line, Locked, PoolState, UserCode, Vacated};
+use crate::clock::Time;
+use crate::config::OnShutdown;
+use crate::job::{Awaited, Place, Ran, Resolution, SlotId, Task, TaskRef};
+use crate::ledger::{Ending, Entry, Period, Site};
+
+/// The ending of a run that leaves nothing to do but `finish`, which needs only the main lock.
+#[inline(always)]
+pub(super) fn simple_ending(ran: Ran, task: Option<&TaskRef>) -> Option<Ending> {
+    let is_simple = task.is_none_or(|task| task.key().is_none() && !task.is_repeat());
+    match ran {
+        Ran::Ended(ending) if is_simple => Some(ending),
+        _ => None,
+    }
+}
+
+/// Ends a task that has run for the last time, and has left its slot.
+#[inline(always)]
+pub(super) fn finish(state: &mut PoolState, vacated: &Vacated, entry: Entry) -> Awaited {
+    count(state, entry, vacated.site);
+    vacated.task.as_ref().map_or(Awaited::No, |task| mark_ran(task, entry))
+}
+
+/// Counts a task that no rescue will take.
+#[inline(always)]
+fn count(state: &mut PoolState, entry: Entry, site: Site) {
+    state.count(entry);
+    if entry.ending != Ending::Succeeded || entry.period == Period::Cancelling {
+        state.books.note_unrescued(entry, site, 1);
+    }
+}
+
+#[inline]
+fn mark_ran(task: &Task, entry: Entry) -> Awaited {
+    task.set_place(Place::Ended(entry));
+    task.resolve(Resolution::Ran)
+}
+
+fn entry(locked: &Locked<'_>, ending: Ending) -> Entry {
+    Entry { period: locked.stage().period(), ending }
+}
+
+/// Notes that `task` has left the queue to run.
+#[inline]
+pub(super) fn note_start(state: &mut PoolState, task: &Task) {
+    if task.is_retried() {
+        state.books.record_retry();
+    }
+}
+
+/// Does whatever follows from a run of the task in `slot`.
+pub(super) fn after_run(locked: &mut Locked<'_>, slot: SlotId, ran: Ran) {
+    let vacated = locked.slots.vacate(slot);
+    let is_cancelled = vacated.notes.as_ref().is_some_and(|notes| notes.is_cancelled);
+    let Some(task) = &vacated.task else {
+        let (Ran::Ended(ending) | Ran::Skipped(ending)) = ran else {
+            unreachable!("a plain closure has neither a rescue nor a retry");
+        };
+        let entry = entry(locked, ending);
+        return count(locked, entry, vacated.site);
+    };
+    let awaited = match ran {
+        Ran::Ended(ending) if task.is_repeat() => {
+            let entry = entry(locked, ending);
+            count(locked, entry, task.site());
+            return repeat_or_stop(locked, task.clone(), !is_cancelled);
+        }
+        Ran::Retry(_) if is_cancelled => return drop_task(locked, task.clone(), Ending::Withdrawn),
+        Ran::Retry(delay) => {
+            return retry(locked, task.clone(), locked.engine().now().after(delay));
+        }
+        Ran::Skipped(ending) => return drop_task(locked, task.clone(), ending),
+        Ran::Ended(ending) => {
+            let entry = entry(locked, ending);
+            finish(locked, &vacated, entry)
+        }
+        Ran::Rescued(ending) => {
+            let entry = entry(locked, ending);
+            locked.count(entry);
+            locked.books.record_rescue(entry, task.is_stored());
+            mark_ran(task, entry)
+        }
+    };
+    locked.wake_handle(task, awaited);
+    leave_key(locked, task);
+}
+
+/// Sets the timer for a repeat's next run, unless it is to stop.
+fn repeat_or_stop(locked: &mut Locked<'_>, task: TaskRef, goes_on: bool) {
+    match task.next_run(locked.engine().now()).filter(|_| goes_on && locked.stage().is_open()) {
+        Some(due) => delay(locked, task, due),
+        None => {
+            task.set_place(Place::Nowhere);
+            locked.defer(UserCode::Discard(task));
+        }
+    }
+}
+
+fn retry(locked: &mut Locked<'_>, task: TaskRef, due: Time) {
+    if !locked.stage().needs_workers() {
+        return drop_task(locked, task, Ending::Overdue);
+    }
+    task.mark_retried();
+    watch_expiry(locked, &task);
+    // A retry is no follow-up, so `Discard` drops it as it does a timer.
+    let discards_delayed = locked.plan.on_shutdown != OnShutdown::Drain;
+    queue(locked, task, Some(due), discards_delayed);
+}
+
+/// Has a task that is about to be queued dropped at its expiry, if it has one.
+pub(super) fn watch_expiry(locked: &mut Locked<'_>, task: &TaskRef) {
+    if let Some(expiry) = task.expiry() {
+        locked.queue.watch_expiry(task.clone(), expiry);
+        if expiry < Time::MAX {
+            locked.set_alarm(expiry);
+        }
+    }
+}
+
+/// Queues an accepted task, for the time `due` if it has one. A drain that will not wait for the
+/// task drops it instead, and so does one that `discards_delayed` tasks.
+pub(super) fn queue(
+    locked: &mut Locked<'_>,
+    task: TaskRef,
+    due: Option<Time>,
+    discards_delayed: bool,
+) {
+    let due = due.filter(|&due| due > locked.engine().now());
+    let dropped = match due {
+        _ if locked.stage().is_open() => None,
+        Some(_) if discards_delayed => Some(Ending::Discarded),
+        Some(due) => (Some(due) >= locked.engine().deadline_time()).then_some(Ending::NotDue),
+        // It must not overtake a task of its key that the drain has dropped.
+        None => task.key().and_then(|key| locked.dropped_keys.get(&key).copied()),
+    };
+    match (dropped, due) {
+        (Some(ending), _) => {
+            locked.queue.forget_expiry(&task);
+            drop_task(locked, task, ending);
+        }
+        (None, Some(due)) => delay(locked, task, due),
+        (None, None) => {
+            let arrived = locked.inbox().sample();
+            locked.queue.push(task, arrived);
+        }
+    }
+}
+
+pub(super) fn delay(locked: &mut Locked<'_>, task: TaskRef, due: Time) {
+    locked.queue.push_delayed(task, due);
+    locked.set_alarm(due);
+}
+
+/// Ends a task that `DropOldest` has taken out of the queue.
+pub(super) fn evict(locked: &mut Locked<'_>, victim: Victim) {
+    match victim {
+        Victim::Task(task) => drop_task(locked, task, Ending::Evicted),
+        Victim::Closure(job) => {
+            let entry = entry(locked, Ending::Evicted);
+            count(locked, entry, job.closure_site().expect("it is a closure"));
+            locked.defer(UserCode::DropClosure(job));
+        }
+    }
+}
+
+/// Ends a task that is in neither the queue nor a slot, and will not run again.
+pub(super) fn drop_task(locked: &mut Locked<'_>, task: TaskRef, ending: Ending) {
+    let entry = entry(locked, ending);
+    if task.is_repeat() {
+        // A run is accepted when it is due, so one that is still delayed is not in the books.
+        if !matches!(task.place(), Place::Delayed(_)) {
+            count(locked, entry, task.site());
+        }
+        return repeat_or_stop(locked, task, ending != Ending::Withdrawn);
+    }
+    if task.has_rescue() {
+        locked.count(entry);
+    } else {
+        count(locked, entry, task.site());
+        locked.defer(UserCode::Discard(task.clone()));
+    }
+    let awaited = task.resolve(resolution_of(ending));
+    locked.wake_handle(&task, awaited);
+    release(locked, task, entry);
+}
+
+fn resolution_of(ending: Ending) -> Resolution {
+    if ending == Ending::Withdrawn { Resolution::Withdrawn } else { Resolution::Dropped }
+}
+
+/// Counts as dropped what a drain has taken out of the queue. There may be a million, so the rest is
+/// done later and outside the lock, by a `Sweep`.
+pub(super) fn drop_batch(locked: &mut Locked<'_>, batch: Batch, ending: Ending) {
+    if !batch.is_empty() {
+        let entry = entry(locked, ending);
+        locked.books.record(entry, batch.len() as u64);
+        locked.rescues.expect_batch();
+        locked.dropped.push((batch, entry));
+    }
+}
+
+/// The second half of dropping a task, after it has been counted: its rescue, and its key.
+pub(super) fn release(locked: &mut Locked<'_>, task: TaskRef, entry: Entry) {
+    let was_delayed = matches!(task.place(), Place::Delayed(_));
+    task.set_place(Place::Ended(entry));
+    let is_drain = matches!(entry.ending, Ending::Discarded | Ending::NotDue | Ending::Overdue);
+    let key = task.key().filter(|_| is_drain);
+    // A delayed task has no place in its key's order yet, unless it waits for a retry.
+    let is_in_order =
+        |key| !was_delayed || locked.queue.keys().holder(key).is_some_and(|it| task.is(it));
+    let drops_those_behind = key.is_some_and(is_in_order) && locked.stage().needs_workers();
+    let behind = match key.filter(|_| drops_those_behind) {
+        Some(key) if locked.dropped_keys.insert(key, entry.ending).is_none() => {
+            locked.queue.take_line(key)
+        }
+        _ => Vec::new(),
+    };
+
+    if !task.has_rescue() {
+        leave_key(locked, &task);
+    } else {
+        locked.rescues.book();
+        locked.books.note_rescue_pending(task.site());
+        if is_drain { rescue_in_order(locked, task) } else { locked.rescues.push_due(task) }
+    }
+
+    for task in behind {
+        match task.place() {
+            Place::Ended(_) => rescue_in_order(locked, task),
+            _ => drop_task(locked, task, entry.ending),
+        }
+    }
+}
+
+/// Has a booked rescue begin once the earlier tasks of its key have ended.
+pub(super) fn rescue_in_order(locked: &mut Locked<'_>, task: TaskRef) {
+    let due = match task.key() {
+        Some(key) => locked.queue.keys_mut().enter(key, task),
+        None => Some(task),
+    };
+    if let Some(task) = due {
+        locked.rescues.push_due(task);
+    }
+}
+
+/// Notes that a booked rescue is over. If it panicked, the work is lost after all.
+pub(super) fn after_rescue(locked: &mut Locked<'_>, task: &Task, entry: Entry, has_returned: bool) {
+    locked.rescues.note_return();
+    locked.books.note_rescue_over(task.site());
+    match has_returned {
+        true => locked.books.record_rescue(entry, task.is_stored()),
+        false => locked.books.note_unrescued(entry, task.site(), 1),
+    }
+    leave_key(locked, task);
+}
+
+fn leave_key(locked: &mut Locked<'_>, task: &Task) {
+    if let Some(key) = task.key() {
+        pass_key_on(locked, task);
+        locked.queue.keys_mut().uncount(key);
+        if !locked.room_waiters.is_empty() {
+            let wakeup = locked.room_waiters.offer(Line::Key(key), 1);
+            locked.wake(wakeup);
+        }
+    }
+}
+
+/// If `task` holds a key, lets the next task of that key run, or be rescued.
+pub(super) fn pass_key_on(locked: &mut Locked<'_>, task: &Task) {
+    let Some(next) = task.key().and_then(|key| locked.queue.keys_mut().pass_on(key, task)) else {
+        return;
+    };
+    if let Place::Ended(_) = next.place() {
+        locked.rescues.push_due(next);
+    } else {
+        let arrived = locked.inbox().sample();
+        locked.queue.push_ready(next, arrived);
+    }
+}

@@ -1,0 +1,24 @@
+//! A pool's state, a file for each part, and the two locks that guard it.
+
+mod cleanup;
+mod deferred;
+mod engine;
+mod inbox;
+mod locked;
+mod pool_state;
+mod rescues;
+mod slots;
+mod waiters;
+mod workers;
+
+pub(crate) use cleanup::Cleanup;
+pub(crate) use deferred::UserCode;
+pub(super) use engine::EntryPoints;
+pub(crate) use engine::{Engine, Identity, Terms};
+pub(super) use inbox::Inbox;
+pub(super) use locked::Locked;
+pub(super) use pool_state::PoolState;
+pub(crate) use pool_state::Timing;
+pub(super) use slots::{Slot, Vacated};
+pub(super) use waiters::{Idleness, Line, Position, Wakeup};
+pub(super) use workers::{Awaits, NewWorker, Role, Source};

@@ -1,0 +1,392 @@
+//! A pool's workers: who sleeps, who is on the way, and whom to wake or start next.
+//!
+//! # No wake-up is lost
+//!
+//! **While tasks are ready and the limit allows one more to run, a worker is searching, or a worker
+//! is watching the solo worker.** Everything that could break this happens under both of the pool's
+//! locks, and ends with `next_call`, which mends it. The one exception is a task that is added to the
+//! inbox, and `allowance` lets that happen only while the rule holds with one more task.
+//!
+//! # The solo worker
+//!
+//! One worker gets through tiny tasks faster than two that share a lock. So once a pool has run
+//! many of them in a row, it leaves its queue to one *solo* worker, and wakes no other for a new
+//! task. In case that worker meets a long task, one sleeper is the *watcher*, and wakes by itself
+//! to look. A wrong guess costs one nap of the watcher. The pool guesses only after it has run so
+//! many tiny tasks that it has gained more than that.
+
+use std::sync::Arc;
+
+use slab::Slab;
+
+use crate::backend::PoolThread;
+use crate::platform::WINDOWS_BEFORE_SOLO;
+use crate::sync::{Parker, Unparker};
+
+/// The most threads beyond its limit that a pool starts for tasks that wait for the pool itself.
+const MAX_STAND_INS: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Its thread runs the user's start hook, which may take any time.
+    Starting,
+    /// Its start hook has panicked, and is being tried again.
+    Failed,
+    /// It is awake, or has been woken, and will look at the queue soon.
+    Searching,
+    /// It runs user code, and looks at the queue after that.
+    Working,
+    Asleep,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    /// A thread that is started for this worker.
+    Own,
+    /// One of the threads of a rayon pool, which all start and exit together.
+    Rayon,
+    /// A thread of an adopted pool, for one short turn.
+    Lent,
+}
+
+/// Why a task that holds a thread does not count against the limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Awaits {
+    /// The end of a drain. It is as good as over, so another task takes its place.
+    Drain,
+    /// An idle pool. It will go on, so another takes its place only if none could run otherwise.
+    Idle,
+}
+
+struct Worker {
+    role: Role,
+    source: Source,
+    unparker: Unparker,
+    thread: Option<Arc<PoolThread>>,
+}
+
+/// A worker that has its place, and has yet to get its thread.
+pub(crate) struct NewWorker {
+    pub(crate) index: usize,
+    pub(crate) source: Source,
+    pub(crate) parker: Parker,
+    /// Only for `Source::Own`.
+    pub(crate) thread: Option<Arc<PoolThread>>,
+}
+
+pub(crate) enum Call {
+    Wake(Unparker),
+    Start(Box<NewWorker>),
+}
+
+/// What follows from the settings.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Size {
+    pub(crate) threads: usize,
+    /// Where that many come from. Stand-ins are always the pool's own.
+    pub(crate) source: Source,
+    pub(crate) has_start_hook: bool,
+    /// The most workers to have searching at once. Each that finds a task calls more.
+    pub(crate) searchers: usize,
+}
+
+pub(crate) struct Workers {
+    /// Every worker reads this for each task, so it is kept away from what changes often.
+    solo: Option<usize>,
+    size: Size,
+    all: Slab<Worker>,
+    /// How many have each `Role`, and each `Source`.
+    in_role: [usize; 5],
+    from_source: [usize; 3],
+    /// The last is woken first: its cache is warm, and the others can retire.
+    asleep: Vec<usize>,
+    watcher: Option<usize>,
+    /// A searching worker is spinning, and so will see a new task at once.
+    has_spinner: bool,
+    /// Windows of tiny tasks, less a penalty for each other window.
+    credit: u32,
+    /// Threads held by tasks that wait for the pool itself, by `Awaits`.
+    held: [usize; 2],
+    /// Whether any of `all` is known to have got its thread.
+    has_thread: bool,
+    has_ever_had_thread: bool,
+    /// The system has refused a thread, and is not asked again before the next upkeep.
+    was_refused: bool,
+    /// Threads that are not, or no longer, those of a worker. A shutdown waits for them too.
+    other_threads: Vec<Arc<PoolThread>>,
+}
+
+impl Workers {
+    pub(crate) fn new(size: Size) -> Self {
+        Self {
+            solo: None,
+            size,
+            all: Slab::new(),
+            in_role: [0; 5],
+            from_source: [0; 3],
+            asleep: Vec::new(),
+            watcher: None,
+            has_spinner: false,
+            credit: 0,
+            held: [0; 2],
+            has_thread: false,
+            has_ever_had_thread: false,
+            was_refused: false,
+            other_threads: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn size(&self) -> Size {
+        self.size
+    }
+
+    pub(crate) fn resize(&mut self, size: Size) {
+        self.size = size;
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    /// The threads that tasks can run on. An adopted pool has its own even while we borrow none.
+    pub(crate) fn threads(&self) -> usize {
+        match self.size.source {
+            Source::Lent => self.size.threads + self.of(Source::Own),
+            Source::Own | Source::Rayon => self.len(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn count(&self, role: Role) -> usize {
+        self.in_role[role as usize]
+    }
+
+    #[inline]
+    pub(crate) fn of(&self, source: Source) -> usize {
+        self.from_source[source as usize]
+    }
+
+    /// Whether a task that is accepted now is sure to find a thread.
+    #[inline]
+    pub(crate) fn has_thread(&self) -> bool {
+        self.has_thread || self.size.source == Source::Lent
+    }
+
+    pub(crate) fn confirm_thread(&mut self) {
+        self.has_thread = !self.all.is_empty();
+        self.has_ever_had_thread = true;
+    }
+
+    pub(crate) fn has_ever_had_thread(&self) -> bool {
+        self.has_ever_had_thread
+    }
+
+    /// The most workers that may run tasks at once.
+    #[inline]
+    fn limit(&self) -> usize {
+        let [drain, idle] = self.held;
+        let wanted = self.size.threads.saturating_add(drain).max(drain + idle + 1);
+        wanted.min(self.size.threads.saturating_add(MAX_STAND_INS))
+    }
+
+    /// Whether tasks that wait for the pool itself hold every thread that it may ever have.
+    pub(crate) fn are_all_held(&self) -> bool {
+        self.held.iter().sum::<usize>() >= self.limit()
+    }
+
+    pub(crate) fn hold(&mut self, awaits: Awaits) {
+        self.held[awaits as usize] += 1;
+    }
+
+    pub(crate) fn release(&mut self, awaits: Awaits) {
+        self.held[awaits as usize] -= 1;
+    }
+
+    /// Whether there are more workers from `source` than there may be.
+    #[inline]
+    pub(crate) fn has_too_many(&self, source: Source) -> bool {
+        match source == self.size.source {
+            true if source == Source::Own => self.len() > self.limit(),
+            true => self.of(source) > self.size.threads,
+            false => self.of(source) > self.limit() - self.size.threads,
+        }
+    }
+
+    /// Whether a worker that is not working may start a task.
+    #[inline]
+    pub(crate) fn may_work(&self) -> bool {
+        self.count(Role::Working) < self.limit()
+    }
+
+    /// How many threads could start a task without waiting for another task to end.
+    pub(crate) fn free(&self) -> usize {
+        let possible = if self.was_refused { self.len().min(self.limit()) } else { self.limit() };
+        possible.saturating_sub(self.count(Role::Working) + self.count(Role::Failed))
+    }
+
+    /// How many searchers are enough, however many tasks are ready.
+    #[inline]
+    fn enough_searchers(&self) -> usize {
+        match (self.solo, self.watcher) {
+            _ if self.has_spinner => 0,
+            (Some(_), Some(_)) => 0,
+            (Some(_), None) => 1,
+            (None, _) => self.size.searchers,
+        }
+    }
+
+    /// Whether one more searcher is possible, and would be called if enough tasks were ready.
+    #[inline]
+    fn could_call(&self) -> bool {
+        let (searching, limit) = (self.count(Role::Searching), self.limit());
+        searching < self.enough_searchers()
+            && self.count(Role::Working) + searching < limit
+            && (!self.asleep.is_empty() || self.len() < limit && !self.was_refused)
+    }
+
+    /// A worker to get on its way, if these `ready` tasks need one more.
+    #[inline]
+    pub(crate) fn next_call(&mut self, ready: usize) -> Option<Call> {
+        let searching = self.count(Role::Searching);
+        if ready <= searching || !self.could_call() {
+            return None;
+        }
+        if let Some(&index) = self.asleep.last() {
+            self.set_role(index, Role::Searching);
+            return Some(Call::Wake(self.all[index].unparker.clone()));
+        }
+        let is_short = searching + self.count(Role::Starting) < ready;
+        let borrows = self.size.source == Source::Lent && self.of(Source::Lent) < self.size.threads;
+        is_short.then(|| Call::Start(self.add(if borrows { Source::Lent } else { Source::Own })))
+    }
+
+    /// How many tasks may be added to these `ready` ones before `next_call` would give a worker.
+    #[inline]
+    pub(crate) fn allowance(&self, ready: usize) -> u64 {
+        match self.could_call() {
+            true => self.count(Role::Searching).saturating_sub(ready) as u64,
+            false => u64::MAX,
+        }
+    }
+
+    #[cold]
+    pub(crate) fn add(&mut self, source: Source) -> Box<NewWorker> {
+        let runs_hook = self.size.has_start_hook && source != Source::Lent;
+        let role = if runs_hook { Role::Starting } else { Role::Searching };
+        let (parker, thread) = (Parker::new(), (source == Source::Own).then(Arc::default));
+        self.in_role[role as usize] += 1;
+        self.from_source[source as usize] += 1;
+        let worker = Worker { role, source, unparker: parker.unparker(), thread: thread.clone() };
+        Box::new(NewWorker { index: self.all.insert(worker), source, parker, thread })
+    }
+
+    pub(crate) fn remove(&mut self, index: usize) {
+        self.set_role(index, Role::Working);
+        self.leave_solo(index);
+        let worker = self.all.remove(index);
+        self.in_role[Role::Working as usize] -= 1;
+        self.from_source[worker.source as usize] -= 1;
+        self.has_thread &= !self.all.is_empty();
+        if let Some(thread) = worker.thread {
+            self.add_other_thread(thread);
+        }
+    }
+
+    pub(crate) fn add_other_thread(&mut self, thread: Arc<PoolThread>) {
+        if self.other_threads.len() == self.other_threads.capacity() {
+            self.forget_exited_threads();
+        }
+        self.other_threads.push(thread);
+    }
+
+    /// This frees their stacks.
+    pub(crate) fn forget_exited_threads(&mut self) {
+        self.other_threads.retain(|thread| !thread.has_exited());
+        self.other_threads.shrink_to(2 * self.other_threads.len());
+    }
+
+    /// All threads but those of the workers that are `busy`.
+    pub(crate) fn threads_to_join(&self, busy: impl Fn(usize) -> bool) -> Vec<Arc<PoolThread>> {
+        let free = self.all.iter().filter(|&(index, _)| !busy(index));
+        let threads = free.filter_map(|(_, worker)| worker.thread.as_ref());
+        threads.chain(&self.other_threads).cloned().collect()
+    }
+
+    #[inline]
+    pub(crate) fn set_role(&mut self, index: usize, role: Role) {
+        let old = std::mem::replace(&mut self.all[index].role, role);
+        if old == role {
+            return;
+        }
+        self.in_role[old as usize] -= 1;
+        self.in_role[role as usize] += 1;
+        if role == Role::Asleep {
+            self.leave_solo(index);
+            self.asleep.push(index);
+        } else if old == Role::Asleep {
+            let position = self.asleep.iter().rposition(|&sleeper| sleeper == index);
+            self.asleep.remove(position.expect("every sleeper is listed"));
+            self.watcher.take_if(|watcher| *watcher == index);
+        }
+    }
+
+    pub(crate) fn sleepers(&self) -> impl Iterator<Item = Unparker> {
+        self.asleep.iter().map(|&index| self.all[index].unparker.clone())
+    }
+
+    pub(crate) fn note_refusal(&mut self, was_refused: bool) {
+        self.was_refused = was_refused;
+    }
+
+    pub(crate) fn has_spinner(&self) -> bool {
+        self.has_spinner
+    }
+
+    pub(crate) fn set_spinner(&mut self, has_spinner: bool) {
+        self.has_spinner = has_spinner;
+    }
+
+    /// Whether the queue is left to a worker other than this one.
+    #[inline]
+    pub(crate) fn is_left_to_another(&self, index: usize) -> bool {
+        self.solo.is_some_and(|solo| solo != index)
+    }
+
+    /// Makes this sleeper the watcher, if one is needed. True if it is that.
+    pub(crate) fn watch(&mut self, index: usize) -> bool {
+        self.solo.is_some() && *self.watcher.get_or_insert(index) == index
+    }
+
+    /// Makes a worker that is starting a task the solo worker, if there should be one.
+    #[inline]
+    pub(crate) fn offer_solo(&mut self, index: usize) {
+        if self.solo.is_none() && self.credit >= WINDOWS_BEFORE_SOLO {
+            self.solo = Some(index);
+        }
+    }
+
+    /// Notes how a window of this worker's tasks went. True if there is no solo worker any more, so
+    /// that others may have to be called.
+    pub(crate) fn note_window(&mut self, index: usize, were_tiny: bool) -> bool {
+        let credit = match were_tiny {
+            true => (self.credit + 1).min(2 * WINDOWS_BEFORE_SOLO),
+            false => self.credit.saturating_sub(WINDOWS_BEFORE_SOLO.div_ceil(2)),
+        };
+        if credit != self.credit {
+            self.credit = credit;
+        }
+        self.offer_solo(index);
+        self.solo.take_if(|_| credit < WINDOWS_BEFORE_SOLO).is_some()
+    }
+
+    fn leave_solo(&mut self, index: usize) {
+        self.solo.take_if(|solo| *solo == index);
+    }
+
+    /// Forgets that the tasks have been tiny.
+    pub(crate) fn end_solo(&mut self) {
+        (self.solo, self.credit) = (None, 0);
+    }
+}

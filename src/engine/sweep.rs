@@ -1,0 +1,99 @@
+//! Finishing, outside the pool's lock, the tasks that a drain has dropped all at once.
+//!
+//! There are three passes, and a shutdown takes all its pools through one before the next: every
+//! handle resolves, then every rescue is booked, and only then may a destructor take its time.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::end;
+use super::queue::{Batch, Chunk, Job, Peek};
+use super::state::{Engine, Locked, UserCode};
+use crate::job::{Awaited, Place, Resolution, TaskRef};
+use crate::ledger::{Entry, Loss, Losses};
+
+/// How many tasks are finished under the pool's lock at a time.
+const AT_ONCE: usize = 256;
+
+pub(crate) struct Sweep {
+    engine: Arc<Engine>,
+    batches: Vec<(Batch, Entry)>,
+}
+
+impl Sweep {
+    pub(super) fn new(engine: &Arc<Engine>, batches: Vec<(Batch, Entry)>) -> Option<Self> {
+        (!batches.is_empty()).then(|| Self { engine: Arc::clone(engine), batches })
+    }
+
+    /// Resolves the handles, and notes the call sites. Gives those who must be woken.
+    pub(crate) fn resolve_handles(&self) -> Vec<UserCode> {
+        let mut awaited = Vec::new();
+        for (batch, entry) in &self.batches {
+            let mut sites = Losses::default();
+            for peek in batch.iter() {
+                match peek {
+                    Peek::Closure(site) => sites.add(Loss::Dropped, site, 1),
+                    Peek::Task(task) => {
+                        if !task.has_rescue() {
+                            sites.add(Loss::Dropped, task.site(), 1);
+                        }
+                        if task.resolve(Resolution::Dropped) != Awaited::No {
+                            awaited.push(UserCode::WakeWaiters(task.clone()));
+                        }
+                    }
+                }
+            }
+            let books = &mut self.engine.state().lock().books;
+            sites.iter().for_each(|(site, tasks)| books.note_unrescued(*entry, site, tasks));
+        }
+        awaited
+    }
+
+    /// Books the rescues and frees the keys, in order. Gives the user code that this has made due.
+    pub(crate) fn book_rescues(&self) -> Vec<UserCode> {
+        let mut user_code = Vec::new();
+        for (batch, entry) in &self.batches {
+            let tasks = batch.iter().filter_map(|peek| match peek {
+                Peek::Task(task) if task.has_rescue() || task.key().is_some() => Some(task),
+                _ => None,
+            });
+            let tasks: Vec<_> = tasks.collect();
+            for some in tasks.chunks(AT_ONCE) {
+                let mut locked = Locked::new(&self.engine);
+                for &task in some {
+                    match task.place() {
+                        // An earlier step dropped it, and its rescue was waiting in its key's line.
+                        Place::Ended(_) => end::rescue_in_order(&mut locked, task.clone()),
+                        _ => end::release(&mut locked, task.clone(), *entry),
+                    }
+                }
+                user_code.extend(locked.unlock_and_take_user_code());
+            }
+            let mut locked = Locked::new(&self.engine);
+            locked.rescues.note_batch_searched();
+            user_code.extend(locked.unlock_and_take_user_code());
+        }
+        user_code
+    }
+
+    /// The tasks that have no rescue. Running an item drops what one of them has captured.
+    pub(crate) fn into_destructors(mut self) -> impl Iterator<Item = Destructor> + Send {
+        mem::take(&mut self.batches).into_iter().flat_map(|(batch, _)| {
+            let (chunks, tasks) = batch.into_parts();
+            let ready = chunks.into_iter().flat_map(Chunk::into_iter);
+            let ready = ready.map(|mut job| Destructor(job.take_task(), job));
+            ready.chain(tasks.map(|task| Destructor(Some(task), Job::default())))
+        })
+    }
+}
+
+pub(crate) struct Destructor(Option<TaskRef>, Job);
+
+impl Destructor {
+    pub(crate) fn run(self) {
+        if let Some(task) = self.0.filter(|task| !task.has_rescue()) {
+            UserCode::Discard(task).run();
+        }
+        drop(self.1);
+    }
+}

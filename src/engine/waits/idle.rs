@@ -1,0 +1,166 @@
+//! Waiting for a whole pool, to be idle or to be drained. A task that does so from inside the pool
+//! is excused from the wait, and a stand-in thread runs the tasks that are queued behind it.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Instant;
+
+use super::circles::{self, Goal, Waiting};
+use crate::backend::{JoinExcuse, PoolThread};
+use crate::engine::running::context::{self, Activity};
+use crate::engine::state::{Awaits, Engine, Identity, Idleness, Locked};
+use crate::job::SlotId;
+use crate::sync::{block_on, unique_id};
+
+/// Excuses what this thread is doing from a wait for its pools, until this is dropped.
+#[must_use]
+pub(crate) struct BlockedOnPool {
+    awaits: Awaits,
+    excused: Vec<Excused>,
+    /// Threads that cannot exit before this one goes on.
+    _threads: Vec<JoinExcuse>,
+}
+
+struct Excused {
+    engine: Arc<Engine>,
+    activity: Activity,
+    /// Whether the pool would otherwise wait for it.
+    is_counted: bool,
+    holds_thread: bool,
+}
+
+impl BlockedOnPool {
+    pub(crate) fn for_every_drain() -> Self {
+        Self::for_drain_of(|_| true)
+    }
+
+    pub(crate) fn for_drain_of(pools: impl Fn(Identity) -> bool) -> Self {
+        let mut activities = context::activities();
+        activities.retain(|(engine, _)| pools(engine.id()));
+        let own = PoolThread::current().filter(|_| context::home().is_some_and(&pools));
+        // Rayon's threads exit together.
+        let is_rayon = |(_, activity): &&(Arc<Engine>, Activity)| *activity == Activity::Foreign;
+        let rayon = activities.iter().filter(is_rayon);
+        let rayon = rayon.flat_map(|(engine, _)| engine.state().lock().rayon.threads.clone());
+        let threads = rayon.chain(own).map(PoolThread::excuse).collect();
+        // Which task a stolen piece belongs to is not known. Excusing some task could lose another
+        // one's work in silence, so none is.
+        activities.retain(|(_, activity)| *activity != Activity::Foreign);
+        Self::new(Awaits::Drain, activities, threads)
+    }
+
+    fn new(
+        awaits: Awaits,
+        activities: Vec<(Arc<Engine>, Activity)>,
+        threads: Vec<JoinExcuse>,
+    ) -> Self {
+        let excuse = |(engine, activity)| Excused::begin(engine, activity, awaits);
+        Self {
+            awaits,
+            excused: activities.into_iter().filter_map(excuse).collect(),
+            _threads: threads,
+        }
+    }
+}
+
+impl Drop for BlockedOnPool {
+    fn drop(&mut self) {
+        for excused in self.excused.iter().filter(|it| !it.engine.is_forked()) {
+            excused.apply(&mut Locked::new(&excused.engine), self.awaits, false);
+        }
+    }
+}
+
+impl Excused {
+    /// `None` if the task is excused already.
+    fn begin(engine: Arc<Engine>, activity: Activity, awaits: Awaits) -> Option<Self> {
+        let own = Arc::clone(&engine);
+        let mut locked = Locked::new(&own);
+        let (is_counted, holds_thread) = match activity {
+            // Between two tasks, a worker runs wakers, destructors and rayon's jobs.
+            Activity::Task(id) => match locked.slots.get(id) {
+                Some(slot) if slot.excuse().is_some() => return None,
+                slot => (slot.is_some(), matches!(id, SlotId::Worker(_))),
+            },
+            // A stolen piece stands for its task, which is waiting for it.
+            Activity::Foreign => (true, true),
+            Activity::Rescue => (true, false),
+        };
+        let excused = Self { engine, activity, is_counted, holds_thread };
+        excused.apply(&mut locked, awaits, true);
+        Some(excused)
+    }
+
+    fn apply(&self, locked: &mut Locked<'_>, awaits: Awaits, is_excused: bool) {
+        if self.is_counted {
+            locked.note_excused(awaits, is_excused);
+        }
+        match self.activity {
+            Activity::Task(id) => {
+                if let Some(slot) = locked.slots.get(id) {
+                    slot.notes().excuse = is_excused.then_some(awaits);
+                }
+            }
+            Activity::Rescue => {
+                locked.rescues.note_excused(is_excused);
+                let cleanup = self.engine.cleanup();
+                if is_excused { cleanup.end() } else { cleanup.begin() }
+            }
+            Activity::Foreign => {}
+        }
+        if self.holds_thread && is_excused {
+            locked.workers.hold(awaits);
+            locked.workers.end_solo();
+        } else if self.holds_thread {
+            locked.workers.release(awaits);
+            locked.wake_sleepers();
+        }
+    }
+}
+
+/// True if the pool was idle at some moment by `until`. False also if the wait could never end.
+pub(crate) fn wait_idle(engine: &Arc<Engine>, until: Option<Instant>) -> bool {
+    if engine.is_forked() {
+        return true;
+    }
+    let mut activities = context::activities();
+    activities.retain(|(other, _)| other.id() == engine.id());
+    // A rayon thread's own frame stands for a task only when there is no other.
+    if activities.len() > 1 {
+        activities.retain(|(_, activity)| *activity != Activity::Foreign);
+    }
+    let idleness = if activities.is_empty() { Idleness::Whole } else { Idleness::ButForWaiters };
+    let _blocked = BlockedOnPool::new(Awaits::Idle, activities, Vec::new());
+
+    let (ticket, mut has_joined) = (unique_id(), false);
+    let mut poll = |waker: &Waker| {
+        let mut locked = Locked::new(engine);
+        if std::mem::replace(&mut has_joined, true) {
+            let is_released = !locked.idle_waiters.is_waiting(idleness, ticket);
+            return if is_released { Poll::Ready(()) } else { Poll::Pending };
+        }
+        locked.idle_waiters.join(idleness, ticket, waker.clone());
+        // With no stand-in to be had, this task must end for those behind it to run.
+        let is_in_the_way = idleness == Idleness::ButForWaiters && locked.workers.are_all_held();
+        locked.wake_waiters();
+        let is_released = !locked.idle_waiters.is_waiting(idleness, ticket);
+        if is_released || is_in_the_way { Poll::Ready(()) } else { Poll::Pending }
+    };
+    if until.is_some() {
+        block_on(until, poll);
+    } else {
+        let mut waiting: Option<Waiting> = None;
+        circles::block_on(|waker| {
+            if waiting.take().and_then(Waiting::end).is_some() || poll(waker).is_ready() {
+                return Poll::Ready(());
+            }
+            waiting = Waiting::begin(engine, Goal::Idle, waker);
+            if waiting.as_ref().is_some_and(Waiting::has_remedy) {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        });
+    }
+    !Locked::new(engine).idle_waiters.leave(idleness, ticket)
+}

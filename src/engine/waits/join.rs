@@ -1,0 +1,150 @@
+//! What a handle can do to its task: wait for it, withdraw it, or tell it to stop.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use super::circles::{self, Goal, Remedy, Waiting};
+use crate::engine::end;
+use crate::engine::running::{context, guest};
+use crate::engine::state::{Engine, Locked};
+use crate::job::{Callback, Place, Resolution, Task, TaskRef};
+use crate::ledger::Ending;
+use crate::sync::{Spinner, local};
+
+/// A short task is done sooner than a sleeping waiter would wake.
+const SPIN: Duration = Duration::from_micros(40);
+
+local! {
+    static SPINNER: Cell<Spinner> = Cell::new(Spinner::new());
+}
+
+/// The wait could only have ended after the waiter.
+pub(crate) struct Deadlock;
+
+/// Whether the handle has resolved.
+#[inline]
+pub(crate) fn is_finished(engine: &Engine, task: &Task) -> bool {
+    if engine.is_forked() {
+        // The task stayed with the parent, and so did whoever would need waking.
+        let _ = task.resolve(Resolution::Abandoned);
+    }
+    task.is_resolved()
+}
+
+/// Watches for `ready` without sleeping, if that has lately paid on this thread.
+pub(crate) fn spin(limit: Duration, ready: impl Fn() -> bool) -> bool {
+    let mut spinner = SPINNER.with(Cell::get);
+    let came = spinner.wants_to_spin() && spinner.spin(limit.min(SPIN), ready);
+    SPINNER.with(|cell| cell.set(spinner));
+    came
+}
+
+/// True if the handle resolved by `until`. A wait with a limit is in no circle: it times out.
+pub(crate) fn wait_until(engine: &Engine, task: &Task, until: Option<Instant>) -> bool {
+    let limit = until.map_or(SPIN, |until| until.saturating_duration_since(Instant::now()));
+    is_finished(engine, task)
+        || !limit.is_zero() && (spin(limit, || task.is_resolved()) || task.wait(until))
+}
+
+/// Waits until the handle has resolved.
+#[inline]
+pub(crate) fn wait(engine: &Arc<Engine>, task: &TaskRef) -> Result<(), Deadlock> {
+    if is_finished(engine, task) { Ok(()) } else { wait_for_unfinished(engine, task) }
+}
+
+fn wait_for_unfinished(engine: &Arc<Engine>, task: &TaskRef) -> Result<(), Deadlock> {
+    let tasks = std::slice::from_ref(task);
+    help(engine, tasks);
+    if task.is_resolved() || spin(SPIN, || task.is_resolved()) {
+        return Ok(());
+    }
+    let mut is_registered = false;
+    wait_for_any(engine, tasks, |waker| match std::mem::replace(&mut is_registered, true) {
+        false => task.notify(waker.clone()),
+        true if task.is_resolved() => Poll::Ready(()),
+        true => Poll::Pending,
+    })
+}
+
+/// Waits until `poll` is ready, which it is at the latest when one of `tasks` has ended.
+pub(crate) fn wait_for_any<T>(
+    engine: &Arc<Engine>,
+    tasks: &[TaskRef],
+    mut poll: impl FnMut(&Waker) -> Poll<T>,
+) -> Result<T, Deadlock> {
+    let mut waiting: Option<Waiting> = None;
+    circles::block_on(|waker| {
+        loop {
+            match waiting.take().and_then(Waiting::end) {
+                Some(Remedy::Run(engine, task)) => _ = run_if_ready(Locked::new(&engine), &task),
+                Some(Remedy::Withdraw(task)) => _ = withdraw(engine, &task),
+                Some(Remedy::GiveUp) => return Poll::Ready(Err(Deadlock)),
+                Some(Remedy::Enter) | None => {}
+            }
+            if let Poll::Ready(result) = poll(waker) {
+                return Poll::Ready(Ok(result));
+            }
+            if help(engine, tasks) {
+                continue;
+            }
+            waiting = Waiting::begin(engine, Goal::Task(tasks.to_vec()), waker);
+            if !waiting.as_ref().is_some_and(Waiting::has_remedy) {
+                return Poll::Pending;
+            }
+        }
+    })
+}
+
+/// On one of the pool's own threads, runs one of `tasks` if no other thread is free to. The waiter's
+/// thread would be idle otherwise, so the limit on threads holds. True if it started one.
+fn help(engine: &Arc<Engine>, tasks: &[TaskRef]) -> bool {
+    if context::home() != Some(engine.id()) {
+        return false;
+    }
+    let mut locked = Locked::new(engine);
+    // This worker is about to wait, so the queue must not be left to it alone.
+    locked.workers.end_solo();
+    let ready = tasks.iter().find(|task| matches!(task.place(), Place::Ready(_)));
+    let is_needed = locked.workers.free() == 0;
+    ready.filter(|_| is_needed).is_some_and(|task| run_if_ready(locked, task))
+}
+
+fn run_if_ready(mut locked: Locked<'_>, task: &Task) -> bool {
+    let is_ready = matches!(task.place(), Place::Ready(_)) && locked.startable() > 0;
+    let task = is_ready.then(|| locked.queue.remove(task)).flatten();
+    task.map(|task| guest::run_awaited(locked, task)).is_some()
+}
+
+/// Withdraws the task if it is queued, and returns true.
+pub(crate) fn withdraw(engine: &Arc<Engine>, task: &Task) -> bool {
+    !task.is_resolved() && !engine.is_forked() && withdraw_locked(&mut Locked::new(engine), task)
+}
+
+fn withdraw_locked(locked: &mut Locked<'_>, task: &Task) -> bool {
+    let task = locked.queue.remove(task);
+    task.map(|task| end::drop_task(locked, task, Ending::Withdrawn)).is_some()
+}
+
+/// Withdraws the task if it is queued, and returns true. If it runs, tells it to stop.
+pub(crate) fn cancel(engine: &Arc<Engine>, task: &Task) -> bool {
+    if task.is_resolved() || engine.is_forked() {
+        return false;
+    }
+    let mut locked = Locked::new(engine);
+    let Place::Running(slot) = task.place() else {
+        return withdraw_locked(&mut locked, task);
+    };
+    let token = locked.slots.get(slot).map(|slot| {
+        slot.notes().is_cancelled = true;
+        slot.token(engine.deadline())
+    });
+    drop(locked);
+    let mut callbacks = Vec::new();
+    if let Some(token) = token {
+        token.fire(&mut callbacks);
+    }
+    callbacks.into_iter().for_each(Callback::run);
+    false
+}

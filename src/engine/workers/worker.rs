@@ -1,0 +1,361 @@
+//! The life of a worker. It runs task after task under the main lock alone, and takes both locks to
+//! choose its next step only when that is not enough.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use super::pacing::{Batching, TINY, Window};
+use crate::clock::Time;
+use crate::engine::queue::Job;
+use crate::engine::running::context::{self, Activity, Frame};
+use crate::engine::running::guest::run_task;
+use crate::engine::state::{Engine, Locked, NewWorker, PoolState, Role, Source, Timing};
+use crate::engine::{close, end};
+use crate::job::{Awaited, Ran, SlotId};
+use crate::ledger::{Ending, Entry};
+use crate::sync::{Guard, Parker, Spinner, after, park, spin_for};
+use crate::sys::threads::end_forked_child;
+
+/// How often the watcher looks, and so about how long a task can wait behind one that turns out
+/// not to be tiny.
+const NAP: Duration = Duration::from_micros(100);
+
+/// How long a worker stays awake for the next task: about what going to sleep would cost.
+const SPIN: Duration = Duration::from_micros(8);
+
+/// After this long on a thread that has other jobs too, a worker lets those run.
+const TURN: Duration = Duration::from_micros(500);
+
+/// After a sleep of this length, what the tasks were like before says nothing about the next ones.
+const LONG_SLEEP: Duration = Duration::from_millis(1);
+
+/// The longest sleep of a worker that must look for something that cannot wake it.
+const LONGEST_POLL: Duration = Duration::from_millis(200);
+
+enum Step {
+    Run,
+    /// Release the locks, so that the user code that is due can run.
+    RunUserCode,
+    RunRayonJobs,
+    Spin,
+    Sleep(Option<Duration>),
+    Retire,
+}
+
+/// The queue's progress, as the watcher saw it.
+struct Look {
+    at: Time,
+    ready: u64,
+    finished: u64,
+}
+
+struct Worker<'a> {
+    engine: &'a Arc<Engine>,
+    index: usize,
+    source: Source,
+    parker: Parker,
+    job: Job,
+    window: Window,
+    batching: Batching,
+    spinner: Spinner,
+    /// `None` while the worker has not waited since its last task.
+    idle_since: Option<Time>,
+    has_spun: bool,
+    last_look: Option<Look>,
+    /// When the other jobs of a rayon thread, or of an adopted one, are due.
+    turn_ends: Time,
+    is_turn_over: bool,
+}
+
+/// Works for the pool on this thread, until it is time to retire.
+pub(super) fn work(engine: &Arc<Engine>, worker: NewWorker) {
+    let NewWorker { index, source, parker, .. } = worker;
+    context::set_home(engine.id());
+    let mut worker = Worker {
+        engine,
+        index,
+        source,
+        parker,
+        job: Job::default(),
+        window: Window::new(),
+        batching: Batching::default(),
+        spinner: Spinner::new(),
+        idle_since: None,
+        has_spun: false,
+        last_look: None,
+        turn_ends: Time::now().after(TURN),
+        is_turn_over: false,
+    };
+    let mut frame = Some(Frame::new(Arc::clone(engine), Activity::Task(SlotId::Worker(index))));
+    context::enter(&mut frame, || worker.live());
+}
+
+impl<'a> Worker<'a> {
+    fn live(&mut self) {
+        let thread = thread::current();
+        let mut locked = Locked::new(self.engine);
+        locked.slots.add_worker(self.index, thread);
+        locked.workers.confirm_thread();
+        loop {
+            let step = self.choose_step(&mut locked);
+            if matches!(step, Step::Retire) {
+                locked.workers.remove(self.index);
+                if self.source == Source::Own {
+                    locked.request_upkeep();
+                }
+                return;
+            }
+            drop(locked);
+            locked = match step {
+                Step::Run => self.run_tasks(),
+                Step::Spin => self.spin(),
+                Step::Sleep(time) => self.sleep(time),
+                Step::RunRayonJobs => self.run_rayon_jobs(),
+                Step::RunUserCode | Step::Retire => Locked::new(self.engine),
+            };
+        }
+    }
+
+    fn choose_step(&mut self, locked: &mut Locked<'_>) -> Step {
+        let index = self.index;
+        close::apply(locked);
+        locked.wake_waiters();
+        // User code may take any time, in which this worker must neither seem free nor hold a task.
+        if locked.has_user_code() {
+            locked.workers.set_role(index, Role::Working);
+            return Step::RunUserCode;
+        }
+        locked.workers.set_role(index, Role::Searching);
+        if !locked.stage().needs_workers() || locked.workers.has_too_many(self.source) {
+            return Step::Retire;
+        }
+        if self.is_turn_over {
+            return self.end_turn(locked);
+        }
+        if let Some(earlier) = self.last_look.take()
+            && !Look::at(locked).shows_tiny_tasks_since(&earlier)
+        {
+            locked.workers.end_solo();
+        }
+
+        let is_needed = !locked.workers.is_left_to_another(index) && locked.workers.may_work();
+        if is_needed && locked.startable() > 0 {
+            locked.workers.set_role(index, Role::Working);
+            locked.workers.offer_solo(index);
+            self.start_next(locked);
+            (self.idle_since, self.has_spun) = (None, false);
+            return Step::Run;
+        }
+        #[cfg(feature = "rayon")]
+        if self.source == Source::Rayon && crate::backend::rayon::has_local_jobs() {
+            return self.end_turn(locked);
+        }
+        let may_spin = is_needed && !self.has_spun && !locked.workers.has_spinner();
+        self.has_spun = true;
+        if may_spin && self.spinner.wants_to_spin() {
+            locked.workers.set_spinner(true);
+            locked.inbox().watch(true);
+            self.engine.new_task().set(false);
+            return Step::Spin;
+        }
+        self.choose_sleep(locked)
+    }
+
+    fn end_turn(&mut self, locked: &mut Locked<'_>) -> Step {
+        locked.workers.set_role(self.index, Role::Working);
+        if self.source == Source::Lent { Step::Retire } else { Step::RunRayonJobs }
+    }
+
+    fn choose_sleep(&mut self, locked: &mut Locked<'_>) -> Step {
+        locked.workers.set_role(self.index, Role::Asleep);
+        if locked.workers.watch(self.index) {
+            self.last_look = Some(Look::at(locked));
+            return Step::Sleep(Some(NAP));
+        }
+        let now = Time::now();
+        let idle = now.since(*self.idle_since.get_or_insert(now));
+        match self.source {
+            Source::Lent => Step::Retire,
+            // Rayon cannot wake a worker for its part of a `broadcast`.
+            Source::Rayon => Step::Sleep(Some(idle.clamp(4 * LONG_SLEEP, LONGEST_POLL))),
+            Source::Own if locked.workers.len() <= locked.plan.min_threads => Step::Sleep(None),
+            Source::Own if idle < locked.plan.keep_alive => {
+                Step::Sleep(Some(locked.plan.keep_alive - idle))
+            }
+            // The system may refuse a new thread, so the last one stays for the tasks to come.
+            Source::Own if locked.workers.threads() == 1 && expects_tasks(locked) => {
+                Step::Sleep(Some(LONGEST_POLL.max(locked.plan.keep_alive)))
+            }
+            Source::Own => Step::Retire,
+        }
+    }
+
+    fn spin(&mut self) -> Locked<'a> {
+        let began = Time::now();
+        let new_task = self.engine.new_task();
+        self.spinner.spin(SPIN, || new_task.is_raised());
+        self.window.leave_out(Time::now().since(began));
+        let mut locked = Locked::new(self.engine);
+        locked.workers.set_spinner(false);
+        locked.inbox().watch(false);
+        locked
+    }
+
+    fn sleep(&mut self, time: Option<Duration>) -> Locked<'a> {
+        let began = Time::now();
+        park(&self.parker, time.and_then(after));
+        let now = Time::now();
+        let slept = now.since(began);
+        self.window.leave_out(slept);
+        self.is_turn_over = self.source != Source::Own && now >= self.turn_ends;
+        let mut locked = Locked::new(self.engine);
+        if slept > LONG_SLEEP && locked.workers.count(Role::Working) == 0 {
+            locked.workers.end_solo();
+        }
+        // A worker that was woken for a task takes that first.
+        self.is_turn_over &= locked.startable() == 0 || self.last_look.is_some();
+        locked
+    }
+
+    fn run_rayon_jobs(&mut self) -> Locked<'a> {
+        #[cfg(feature = "rayon")]
+        crate::backend::rayon::run_local_jobs();
+        (self.turn_ends, self.is_turn_over) = (Time::now().after(TURN), false);
+        Locked::new(self.engine)
+    }
+
+    /// Takes the next task, which must be there.
+    #[inline(always)]
+    fn start_next(&mut self, state: &mut PoolState) {
+        state.queue.pop_into(&mut self.job);
+        let site = match self.job.task() {
+            Some(task) => {
+                end::note_start(state, task);
+                task.site()
+            }
+            None => self.job.closure_site().expect("a task was ready"),
+        };
+        state.slots.start_on_worker(self.index, site, self.job.task());
+    }
+
+    /// Runs the task in hand, and those after it for as long as the main lock is all that takes.
+    #[inline(never)]
+    fn run_tasks(&mut self) -> Locked<'a> {
+        let (engine, slot) = (self.engine, SlotId::Worker(self.index));
+        loop {
+            let (ran, timing) = match self.job.take_arrival() {
+                None => (self.run_job(), None),
+                Some(arrived) => self.run_timed_job(arrived),
+            };
+            if engine.is_forked() {
+                // The task has forked, and this is the child. The queue is the parent's.
+                end_forked_child(if ran == Ran::Ended(Ending::Panicked) { 101 } else { 0 });
+            }
+            let task = self.job.take_task();
+            let window = self.window.count_task();
+            if self.source != Source::Own && (window.is_some() || !self.window.were_tiny()) {
+                self.is_turn_over = Time::now() >= self.turn_ends;
+            }
+
+            let mut state = engine.state().try_lock().unwrap_or_else(|| self.lock_contended());
+            if let Some(timing) = timing {
+                state.note_timing(timing);
+            }
+            let lost_solo = window.is_some_and(|it| state.workers.note_window(self.index, it));
+            let Some(ending) = end::simple_ending(ran, task.as_ref()) else {
+                context::forget_token();
+                let mut locked = Locked::with_state(engine, state);
+                end::after_run(&mut locked, slot, ran);
+                return locked;
+            };
+            let (stage, vacated) = (engine.stage(), state.slots.vacate(slot));
+            let awaited =
+                end::finish(&mut state, &vacated, Entry { period: stage.period(), ending });
+            if vacated.notes.is_some() {
+                context::forget_token();
+            }
+
+            let goes_on = stage.may_start()
+                && !(lost_solo || self.is_turn_over || awaited == Awaited::ByFuture)
+                && !state.needs_attention()
+                && !state.workers.is_left_to_another(self.index);
+            // With no normal task here, one in the inbox may be next, whatever else is ready.
+            if goes_on && state.queue.has_normal() {
+                self.start_next(&mut state);
+                drop(state);
+                if let (Some(task), Awaited::ByThreads) = (&task, awaited) {
+                    task.wake();
+                }
+                continue;
+            }
+
+            let mut locked = match goes_on && awaited == Awaited::No {
+                true => self.fetch(state),
+                false => Locked::with_state(engine, state),
+            };
+            if let Some(task) = &task {
+                locked.wake_handle(task, awaited);
+            }
+            return locked;
+        }
+    }
+
+    #[inline(always)]
+    fn run_job(&mut self) -> Ran {
+        match self.job.run_closure(self.engine.name()) {
+            Some(ran) => ran,
+            None => run_task(self.engine, self.job.task().expect("a job is a closure or a task")),
+        }
+    }
+
+    #[cold]
+    fn run_timed_job(&mut self, arrived: Time) -> (Ran, Option<Timing>) {
+        let began = Time::now();
+        let ran = self.run_job();
+        (ran, Some(Timing { wait: began.since(arrived), run: Time::now().since(began) }))
+    }
+
+    #[cold]
+    fn lock_contended(&mut self) -> Guard<'a, PoolState> {
+        // The clock is read first, to keep it out of the time under the lock.
+        self.window.restart();
+        self.engine.state().lock_contended()
+    }
+
+    /// Takes both locks because the queue has no normal task, after a pause if that has been paying.
+    fn fetch(&mut self, state: Guard<'a, PoolState>) -> Locked<'a> {
+        if state.queue.ready() > 0 {
+            return Locked::with_state(self.engine, state);
+        }
+        let locked = match self.batching.pause() {
+            Some(pause) => {
+                drop(state);
+                spin_for(pause);
+                self.window.leave_out(pause);
+                Locked::new(self.engine)
+            }
+            None => Locked::with_state(self.engine, state),
+        };
+        self.batching.note_fetch(locked.queue.ready());
+        locked
+    }
+}
+
+fn expects_tasks(state: &PoolState) -> bool {
+    state.queue.len() > 0 || state.queue.has_timers() || state.entering > 0
+}
+
+impl Look {
+    fn at(state: &PoolState) -> Self {
+        Self { at: Time::now(), ready: state.queue.ready() as u64, finished: state.finished() }
+    }
+
+    /// Whether the solo worker has cleared all that was ready then, or is going flat out.
+    fn shows_tiny_tasks_since(&self, earlier: &Self) -> bool {
+        let finished = self.finished - earlier.finished;
+        let is_flat_out =
+            u128::from(finished) * TINY.as_nanos() >= self.at.since(earlier.at).as_nanos();
+        finished > 0 && (finished >= earlier.ready || is_flat_out)
+    }
+}

@@ -1,0 +1,348 @@
+//! A task that the pool can find again: where it is, how its handle resolved, and who waits for it.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+use std::{mem, ptr};
+
+use super::key::KeyId;
+use super::options::{Cadence, Options, Priority, Unfinished};
+use super::work::{Origin, Ran};
+use crate::clock::Time;
+use crate::contain::{Payload, wake};
+use crate::ledger::{Ending, Entry, Period, Site};
+use crate::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
+use crate::sync::{Mutex, block_on};
+
+pub(crate) type TaskRef = Arc<Task>;
+
+/// A task's work, without its type.
+pub(crate) trait Body: Send + Sync {
+    fn run(&self, origin: Origin<'_>) -> Ran;
+
+    /// True if a rescue took the data and returned.
+    fn discard(&self, why: Unfinished) -> bool;
+
+    /// Drops the work or its result, unless another thread is using it.
+    fn clear(&self) -> Taken;
+}
+
+/// What [`Body::clear`] found.
+pub(crate) enum Taken {
+    /// Nothing of the work is left anywhere.
+    All,
+    /// The same, and the task had panicked with this.
+    Panic(Payload),
+    InUse,
+}
+
+/// How a handle resolves. The first resolution stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Resolution {
+    Ran,
+    Withdrawn,
+    Dropped,
+    Abandoned,
+}
+
+/// Which waiters a resolution has to wake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub(crate) enum Awaited {
+    No,
+    /// Only wakers of this crate, which are quick.
+    ByThreads,
+    /// A waker that is user code.
+    ByFuture,
+}
+
+/// Where a task runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum SlotId {
+    /// On the worker with this index.
+    Worker(usize),
+    /// Anywhere else. These numbers only grow.
+    Guest(u64),
+}
+
+/// Where a task is. A drain takes whole queues away, so the pool checks what it finds there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// Not accepted, or a repeat that has stopped.
+    Nowhere,
+    /// Ready to run, at this position of its priority's queue.
+    Ready(u64),
+    /// Behind other tasks of its key, at this position.
+    BehindKey(u64),
+    /// Waiting for this time.
+    Delayed(Time),
+    Running(SlotId),
+    Ended(Entry),
+}
+
+/// Bits of `Task::progress`. The bits above them are zero, or one more than a `Resolution`.
+const AWAITED_BY_THREAD: u8 = 1;
+const AWAITED_BY_FUTURE: u8 = 2;
+const RESOLUTION_SHIFT: u8 = 2;
+
+/// `Task::expiry` of a task that has none.
+const NO_EXPIRY: u64 = u64::MAX - 1;
+
+pub(crate) struct Task<B: ?Sized = dyn Body> {
+    // These four are read and written under the pool's lock. They are atomic only so that the task
+    // can be shared.
+    place: AtomicU64,
+    /// Counts up with the order of acceptance, to order tasks with equal times.
+    number: AtomicU64,
+    expiry: AtomicU64,
+    /// Whether it has run before.
+    is_retried: AtomicBool,
+
+    key: Option<KeyId>,
+    repeat: Option<Box<Repeat>>,
+    site: Site,
+    priority: Priority,
+    has_rescue: bool,
+    is_stored: bool,
+    progress: AtomicU8,
+    waiters: Mutex<Waiters>,
+    body: B,
+}
+
+struct Repeat {
+    cadence: Cadence,
+    /// When the latest run was due. Guarded by the pool's lock.
+    due: AtomicU64,
+}
+
+#[derive(Default)]
+struct Waiters {
+    future: Option<Waker>,
+    threads: Vec<Waker>,
+}
+
+impl<B> Task<B> {
+    #[inline]
+    pub(crate) fn new(body: B, site: Site, options: &Options, has_rescue: bool) -> Self {
+        Self {
+            place: AtomicU64::new(0),
+            number: AtomicU64::new(0),
+            expiry: AtomicU64::new(NO_EXPIRY),
+            is_retried: AtomicBool::new(false),
+            key: options.key,
+            repeat: options.cadence.map(|it| Box::new(Repeat { cadence: it, due: 0.into() })),
+            site,
+            priority: options.priority,
+            has_rescue,
+            is_stored: options.is_stored,
+            progress: AtomicU8::new(0),
+            waiters: Mutex::default(),
+            body,
+        }
+    }
+}
+
+impl<B: ?Sized> Task<B> {
+    #[inline]
+    pub(crate) fn body(&self) -> &B {
+        &self.body
+    }
+
+    #[inline]
+    pub(crate) fn site(&self) -> Site {
+        self.site
+    }
+
+    #[inline]
+    pub(crate) fn key(&self) -> Option<KeyId> {
+        self.key
+    }
+
+    #[inline]
+    pub(crate) fn priority(&self) -> Priority {
+        self.priority
+    }
+
+    pub(crate) fn has_rescue(&self) -> bool {
+        self.has_rescue
+    }
+
+    pub(crate) fn is_stored(&self) -> bool {
+        self.is_stored
+    }
+
+    #[inline]
+    pub(crate) fn is_repeat(&self) -> bool {
+        self.repeat.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn is(&self, other: &Task) -> bool {
+        ptr::addr_eq(self, other)
+    }
+
+    pub(crate) fn number(&self) -> u64 {
+        self.number.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_number(&self, number: u64) {
+        self.number.store(number, Ordering::Relaxed);
+    }
+
+    /// When the task is dropped if it is waiting. [`Time::MAX`] stands for the close of intake.
+    #[inline]
+    pub(crate) fn expiry(&self) -> Option<Time> {
+        let nanos = self.expiry.load(Ordering::Relaxed);
+        (nanos != NO_EXPIRY).then_some(Time::from_nanos(nanos))
+    }
+
+    pub(crate) fn set_expiry(&self, at: Time) {
+        self.expiry.store(at.as_nanos(), Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn is_retried(&self) -> bool {
+        self.is_retried.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn mark_retried(&self) {
+        self.is_retried.store(true, Ordering::Relaxed);
+    }
+
+    /// When a repeat is due again, after a run that has ended `now`.
+    pub(crate) fn next_run(&self, now: Time) -> Option<Time> {
+        let Repeat { cadence, due } = self.repeat.as_deref()?;
+        Some(cadence.next(Time::from_nanos(due.load(Ordering::Relaxed)), now))
+    }
+
+    #[inline]
+    pub(crate) fn set_place(&self, place: Place) {
+        let (tag, payload) = match place {
+            Place::Nowhere => (0, 0),
+            Place::Ready(position) => (1, position),
+            Place::BehindKey(position) => (2, position),
+            Place::Delayed(due) => {
+                if let Some(repeat) = &self.repeat {
+                    repeat.due.store(due.as_nanos(), Ordering::Relaxed);
+                }
+                // 61 bits hold 73 years, and no delay is longer than 50.
+                (3, due.as_nanos())
+            }
+            Place::Running(SlotId::Worker(index)) => (4, index as u64),
+            Place::Running(SlotId::Guest(number)) => (5, number),
+            Place::Ended(Entry { period, ending }) => (6, (period as u64) << 8 | ending as u64),
+        };
+        self.place.store(payload << 3 | tag, Ordering::Relaxed);
+    }
+
+    pub(crate) fn place(&self) -> Place {
+        let bits = self.place.load(Ordering::Relaxed);
+        match (bits & 7, bits >> 3) {
+            (1, position) => Place::Ready(position),
+            (2, position) => Place::BehindKey(position),
+            (3, due) => Place::Delayed(Time::from_nanos(due)),
+            (4, index) => Place::Running(SlotId::Worker(index as usize)),
+            (5, number) => Place::Running(SlotId::Guest(number)),
+            (6, entry) => Place::Ended(Entry {
+                period: Period::ALL[entry as usize >> 8],
+                ending: Ending::ALL[entry as usize & 0xff],
+            }),
+            _ => Place::Nowhere,
+        }
+    }
+
+    /// Runs no user code, so a pool can do it in the same step as it counts the task. Unless the
+    /// answer is `No`, [`wake`](Self::wake) must follow.
+    #[inline]
+    pub(crate) fn resolve(&self, resolution: Resolution) -> Awaited {
+        let resolved = (resolution as u8 + 1) << RESOLUTION_SHIFT;
+        match self.update_unresolved(|_| resolved) {
+            None | Some(0) => Awaited::No,
+            Some(AWAITED_BY_THREAD) => Awaited::ByThreads,
+            Some(_) => Awaited::ByFuture,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn resolution(&self) -> Option<Resolution> {
+        use Resolution::{Abandoned, Dropped, Ran, Withdrawn};
+        let number = self.progress.load(Ordering::Acquire) >> RESOLUTION_SHIFT;
+        Some([Ran, Withdrawn, Dropped, Abandoned][usize::from(number.checked_sub(1)?)])
+    }
+
+    #[inline]
+    pub(crate) fn is_resolved(&self) -> bool {
+        self.progress.load(Ordering::Acquire) >> RESOLUTION_SHIFT != 0
+    }
+
+    pub(crate) fn wake(&self) {
+        let Waiters { future, threads } = mem::take(&mut *self.waiters.lock());
+        threads.into_iter().for_each(Waker::wake);
+        if let Some(future) = future {
+            wake(future);
+        }
+    }
+
+    /// For a future. Only its latest waker is woken.
+    pub(crate) fn poll(&self, waker: &Waker) -> Poll<()> {
+        if self.is_resolved() {
+            return Poll::Ready(());
+        }
+        let waker = waker.clone();
+        let _replaced = self.waiters.lock().future.replace(waker);
+        self.mark_awaited(AWAITED_BY_FUTURE)
+    }
+
+    /// Gives back the waker of a future that is going away.
+    pub(crate) fn take_waker(&self) -> Option<Waker> {
+        self.waiters.lock().future.take()
+    }
+
+    /// For a waker of this crate. Each call adds one.
+    pub(crate) fn notify(&self, waker: Waker) -> Poll<()> {
+        self.waiters.lock().threads.push(waker);
+        self.mark_awaited(AWAITED_BY_THREAD)
+    }
+
+    /// True if the handle resolved by `until`.
+    pub(crate) fn wait(&self, until: Option<Instant>) -> bool {
+        let mut added = None;
+        block_on(until, |waker| match added {
+            None => self.notify(added.insert(waker.clone()).clone()),
+            Some(_) if self.is_resolved() => Poll::Ready(()),
+            Some(_) => Poll::Pending,
+        });
+        if let Some(added) = added.filter(|_| !self.is_resolved()) {
+            self.waiters.lock().threads.retain(|waker| waker.data() != added.data());
+        }
+        self.is_resolved()
+    }
+
+    /// Waits for another thread to be done with the work, and then drops whatever is left of it.
+    pub(crate) fn clear(&self) -> Taken
+    where
+        B: Body,
+    {
+        // A resolved task is in use only if it was abandoned, or is just being discarded. That is
+        // too rare to make every task announce its end a second time.
+        let mut pause = Duration::from_micros(20);
+        loop {
+            match self.body.clear() {
+                Taken::InUse => std::thread::sleep(pause),
+                taken => return taken,
+            }
+            pause = (2 * pause).min(Duration::from_millis(5));
+        }
+    }
+
+    fn mark_awaited(&self, bit: u8) -> Poll<()> {
+        self.update_unresolved(|bits| bits | bit).map_or(Poll::Ready(()), |_| Poll::Pending)
+    }
+
+    /// Gives the bits from before, unless the handle had resolved.
+    #[inline]
+    fn update_unresolved(&self, update: impl Fn(u8) -> u8) -> Option<u8> {
+        let unresolved = |bits| (bits >> RESOLUTION_SHIFT == 0).then(|| update(bits));
+        self.progress.fetch_update(Ordering::AcqRel, Ordering::Acquire, unresolved).ok()
+    }
+}

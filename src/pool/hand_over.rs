@@ -1,0 +1,182 @@
+//! Handing work to a pool's engine. Every way in ends here, in one of two forms: a plain closure
+//! that lies in the queue as it is, or a task that the pool can find again.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use crate::engine::Engine;
+use crate::engine::admission::{
+    Admission, InboxPermit, Permit, Refusal, Request, WhenFull, admit, await_allowance,
+};
+use crate::job::{Cell, Detached, Options, Priority, Task, TaskRef, TraceContext, Traced, Work};
+use crate::ledger::Site;
+
+/// Work that the pool has not taken.
+pub(super) struct Refused<W> {
+    pub(super) refusal: Refusal,
+    pub(super) work: W,
+}
+
+impl<W> Refused<W> {
+    pub(super) fn map<V>(self, f: impl FnOnce(W) -> V) -> Refused<V> {
+        Refused { refusal: self.refusal, work: f(self.work) }
+    }
+}
+
+/// Either permit, so that the slow path is written once for both.
+enum AnyPermit<'a> {
+    Inbox(InboxPermit<'a>),
+    Full(Permit<'a>),
+}
+
+#[inline(always)]
+fn may_use_inbox(options: &Options) -> bool {
+    options.priority == Priority::Normal && options.is_plain()
+}
+
+/// For a caller who has found no allowance in the inbox, or cannot use it.
+#[inline(never)]
+fn ask<'a>(engine: &'a Arc<Engine>, request: Request<'_>) -> Result<AnyPermit<'a>, Refusal> {
+    let waits = matches!(request.when_full, WhenFull::FollowRule | WhenFull::NeverRunHere);
+    match (waits && may_use_inbox(request.options)).then(|| await_allowance(engine)).flatten() {
+        Some(permit) => Ok(AnyPermit::Inbox(permit)),
+        None => admit(engine, request).map(AnyPermit::Full),
+    }
+}
+
+async fn ask_async<'a>(
+    engine: &'a Arc<Engine>,
+    site: Site,
+    options: &Options,
+) -> Result<AnyPermit<'a>, Refusal> {
+    if let Some(permit) = may_use_inbox(options).then(|| InboxPermit::get(engine)).flatten() {
+        return Ok(AnyPermit::Inbox(permit));
+    }
+    let request = Request { site, options, when_full: WhenFull::NeverRunHere };
+    let mut admission = Admission::for_future(engine, request);
+    poll_fn(|cx| admission.ask(Some(cx.waker()))).await.map(AnyPermit::Full)
+}
+
+impl AnyPermit<'_> {
+    #[inline(always)]
+    fn accept_closure<W: Work + 'static>(self, work: Traced<W>, site: Site, priority: Priority) {
+        // Without a subscriber, the closure is stored without room for a span.
+        match work {
+            Traced { context: None, work } => self.accept_as_is(work, site, priority),
+            traced => self.accept_as_is(traced, site, priority),
+        }
+    }
+
+    #[inline(always)]
+    fn accept_as_is<W: Work + 'static>(self, work: W, site: Site, priority: Priority) {
+        match self {
+            Self::Inbox(permit) => permit.accept_closure(Detached(work), site),
+            Self::Full(permit) => permit.accept_closure(Detached(work), site, priority),
+        }
+    }
+
+    fn accept_task(self, task: TaskRef, options: &Options) {
+        match self {
+            Self::Inbox(permit) => permit.accept_task(task),
+            Self::Full(permit) => permit.accept_task(task, options),
+        }
+    }
+}
+
+/// Hands over work that needs nothing but to be run once.
+#[inline(always)]
+pub(super) fn closure<W: Work + 'static>(
+    engine: &Arc<Engine>,
+    work: W,
+    site: Site,
+    priority: Priority,
+    when_full: WhenFull,
+) -> Result<(), Refused<W>> {
+    let work = Traced { context: TraceContext::current(), work };
+    if priority == Priority::Normal
+        && let Some(permit) = InboxPermit::get(engine)
+    {
+        AnyPermit::Inbox(permit).accept_closure(work, site, priority);
+        return Ok(());
+    }
+    closure_by_the_rules(engine, work, site, priority, when_full)
+}
+
+#[inline(never)]
+fn closure_by_the_rules<W: Work + 'static>(
+    engine: &Arc<Engine>,
+    work: Traced<W>,
+    site: Site,
+    priority: Priority,
+    when_full: WhenFull,
+) -> Result<(), Refused<W>> {
+    let options = &Options { priority, ..Options::default() };
+    match ask(engine, Request { site, options, when_full }) {
+        Ok(permit) => permit.accept_closure(work, site, priority),
+        Err(refusal) => return Err(Refused { refusal, work: work.work }),
+    }
+    Ok(())
+}
+
+pub(super) async fn closure_async<W: Work + 'static>(
+    engine: &Arc<Engine>,
+    work: Traced<W>,
+    site: Site,
+    options: &Options,
+) -> Result<(), Refused<W>> {
+    match ask_async(engine, site, options).await {
+        Ok(permit) => permit.accept_closure(work, site, options.priority),
+        Err(refusal) => return Err(Refused { refusal, work: work.work }),
+    }
+    Ok(())
+}
+
+/// A task whose work has a known type.
+pub(super) type Typed<W> = Arc<Task<Cell<Traced<W>>>>;
+
+/// Makes a task, which has not been handed over yet.
+#[inline]
+pub(super) fn new_task<W: Work>(
+    work: W,
+    site: Site,
+    options: &Options,
+    has_handle: bool,
+) -> Typed<W> {
+    let has_rescue = work.has_rescue();
+    let context = if options.cadence.is_some() {
+        TraceContext::without_span()
+    } else {
+        TraceContext::current()
+    };
+    Arc::new(Task::new(Cell::new(Traced { context, work }, has_handle), site, options, has_rescue))
+}
+
+/// Hands over a task. If it is refused, [`take_back`] gives its work.
+#[inline]
+pub(super) fn task(
+    engine: &Arc<Engine>,
+    task: TaskRef,
+    options: &Options,
+    when_full: WhenFull,
+) -> Result<(), Refusal> {
+    match may_use_inbox(options).then(|| InboxPermit::get(engine)).flatten() {
+        Some(permit) => permit.accept_task(task),
+        None => ask(engine, Request { site: task.site(), options, when_full })?
+            .accept_task(task, options),
+    }
+    Ok(())
+}
+
+pub(super) async fn task_async(
+    engine: &Arc<Engine>,
+    task: TaskRef,
+    options: &Options,
+) -> Result<(), Refusal> {
+    ask_async(engine, task.site(), options).await?.accept_task(task, options);
+    Ok(())
+}
+
+#[cold]
+pub(super) fn take_back<W: Work>(task: &Typed<W>, refusal: Refusal) -> Refused<W> {
+    Refused { refusal, work: task.body().take_back().work }
+}

@@ -1,0 +1,90 @@
+//! Waiting for a scope's tasks, and learning whether all of them did their work.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::contain;
+use crate::engine::{Engine, context, join};
+use crate::error::{JoinError, Panic};
+use crate::job::{Place, Resolution, Taken, Task, TaskRef};
+use crate::ledger::{Ending, Period};
+use crate::sync::Mutex;
+
+pub(super) struct Progress {
+    engine: Arc<Engine>,
+    is_cancelled: AtomicBool,
+    /// The first panic, or else the first other failure.
+    failure: Mutex<Option<JoinError>>,
+}
+
+impl Progress {
+    pub(super) fn new(engine: Arc<Engine>) -> Self {
+        Self { engine, is_cancelled: AtomicBool::new(false), failure: Mutex::default() }
+    }
+
+    pub(super) fn engine(&self) -> &Arc<Engine> {
+        &self.engine
+    }
+
+    /// A canceller sets this and then takes the pool's locks, and a submitter reads it after it has had
+    /// one of them. So one of the two sees what the other did.
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.is_cancelled.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn mark_cancelled(&self) {
+        self.is_cancelled.store(true, Ordering::Relaxed);
+    }
+
+    /// Withdraws the task, or tells it to stop. True if it was withdrawn.
+    pub(super) fn cancel(&self, task: &Task) -> bool {
+        if !task.is_resolved() {
+            self.fail(JoinError::Cancelled);
+        }
+        join::cancel(&self.engine, task)
+    }
+
+    pub(super) fn fail(&self, error: JoinError) {
+        let mut failure = self.failure.lock();
+        let is_panic = |error: &JoinError| matches!(error, JoinError::Panicked(_));
+        let is_news = failure.as_ref().is_none_or(|first| is_panic(&error) && !is_panic(first));
+        let unwanted = if is_news { failure.replace(error) } else { Some(error) };
+        drop(failure);
+        if let Some(JoinError::Panicked(panic)) = unwanted {
+            contain::release(panic.into_payload());
+        }
+    }
+
+    pub(super) fn into_failure(self) -> Option<JoinError> {
+        self.failure.into_inner()
+    }
+
+    pub(super) fn wait_for(&self, tasks: &[TaskRef]) {
+        // Waiting for the last first saves a wake-up for each. But a thread of the pool may run what it
+        // waits for, and must keep the order.
+        let last = tasks.last().filter(|_| context::home() != Some(self.engine.id()));
+        for task in last.into_iter().chain(tasks) {
+            if join::wait(&self.engine, task).is_err() {
+                self.fail(JoinError::Deadlock);
+                self.cancel(task);
+            }
+        }
+    }
+
+    pub(super) fn note_cleared(&self, task: &Task, taken: Taken) {
+        let error = match (taken, task.resolution(), task.place()) {
+            (Taken::Panic(payload), ..) => JoinError::Panicked(Panic::new(payload)),
+            (_, Some(Resolution::Withdrawn), _) => JoinError::Cancelled,
+            (_, Some(Resolution::Abandoned), _) => JoinError::Abandoned,
+            (_, Some(Resolution::Ran), Place::Ended(entry)) => match (entry.ending, entry.period) {
+                (Ending::Succeeded, Period::Open | Period::Draining) => return,
+                // Its handle has taken the panic, and has noted it.
+                (Ending::Panicked, _) => return,
+                // The deadline has told it to stop.
+                _ => JoinError::Cancelled,
+            },
+            _ => JoinError::Dropped,
+        };
+        self.fail(error);
+    }
+}

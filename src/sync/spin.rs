@@ -1,0 +1,69 @@
+//! Waiting in a busy loop, for what should come sooner than a sleeping thread could be woken.
+//!
+//! Nothing here yields. Among busy threads a yield costs a whole time slice, and no wake-up can cut
+//! it short.
+
+use std::hint;
+use std::time::Duration;
+
+use crate::clock::Time;
+use crate::platform::can_spin;
+
+/// Spins only where that has lately paid. After each failure in a row it skips twice as many waits,
+/// so a thread that spins in vain, or keeps its partner from the core, soon all but stops.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Spinner {
+    failures: u8,
+    skips_left: u16,
+}
+
+impl Spinner {
+    /// At worst one wait in 512 is a spin, which keeps it out of the 99th percentile.
+    const MOST_FAILURES: u8 = 9;
+
+    pub(crate) const fn new() -> Self {
+        Self { failures: 0, skips_left: 0 }
+    }
+
+    /// Whether to spin for this wait.
+    #[inline]
+    pub(crate) fn wants_to_spin(&mut self) -> bool {
+        let is_due = self.skips_left == 0;
+        self.skips_left = self.skips_left.saturating_sub(1);
+        is_due && can_spin()
+    }
+
+    /// Watches for `ready` for at most `limit`. True if it came.
+    pub(crate) fn spin(&mut self, limit: Duration, ready: impl Fn() -> bool) -> bool {
+        let came = spin_until(limit, ready);
+        if came {
+            self.failures = self.failures.saturating_sub(1);
+        } else {
+            self.skips_left = (1 << self.failures) - 1;
+            self.failures = (self.failures + 2).min(Self::MOST_FAILURES);
+        }
+        came
+    }
+}
+
+/// Lets `time` pass, which is too short to sleep for.
+pub(crate) fn spin_for(time: Duration) {
+    spin_until(time, || false);
+}
+
+fn spin_until(limit: Duration, ready: impl Fn() -> bool) -> bool {
+    let mut end = None;
+    loop {
+        for _ in 0..8 {
+            if ready() {
+                return true;
+            }
+            hint::spin_loop();
+        }
+        // The first look comes before the clock is read, since the answer is often there at once.
+        let now = Time::now();
+        if now >= *end.get_or_insert(now.after(limit)) {
+            return false;
+        }
+    }
+}
