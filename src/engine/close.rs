@@ -7,13 +7,13 @@ use std::task::{Poll, Waker};
 
 use super::end;
 use super::running::context;
-use super::state::{Awaits, Engine, Idleness, Locked, Source, UserCode, Wakeup};
+use super::state::{Awaits, Engine, Idleness, Locked, PoolState, Source, UserCode, Wakeup};
 use super::sweep::Sweep;
 use crate::backend::PoolThread;
 use crate::config::OnShutdown;
 use crate::job::{Awaited, Callback, Resolution, SlotId};
 use crate::ledger::{Books, Ending, Period};
-use crate::sync::{Unparker, unique_id};
+use crate::sync::{Guard, Unparker, unique_id};
 use crate::timer;
 
 type Later = Box<dyn Iterator<Item = UserCode> + Send>;
@@ -58,6 +58,14 @@ pub(crate) struct Progress {
     pub(crate) will_wake: bool,
 }
 
+fn lock(engine: &Arc<Engine>) -> Locked<'_> {
+    engine.urgently(|| Locked::new(engine))
+}
+
+fn lock_state(engine: &Engine) -> Guard<'_, PoolState> {
+    engine.urgently(|| engine.state().lock())
+}
+
 /// Drops what the close of intake drops. Until that is done no task starts, so whoever first takes
 /// the locks of a closed pool to submit, to work or to shut it down calls this.
 #[inline]
@@ -97,7 +105,7 @@ fn apply_now(locked: &mut Locked<'_>) {
 /// Acts on the close: stops repeats, drops what will not get to run, and has those who wait for room
 /// ask again.
 pub(crate) fn apply_close(engine: &Arc<Engine>) -> Leftovers {
-    let mut locked = Locked::new(engine);
+    let mut locked = lock(engine);
     apply(&mut locked);
     let told = mem::take(&mut locked.close_waiters).into_values();
     let told = told.map(|waker| UserCode::Wake(Wakeup::Future(waker)));
@@ -120,7 +128,7 @@ fn collect(mut locked: Locked<'_>, mut user_code: Vec<Later>) -> Leftovers {
 
 /// If the pool has tasks or rescues left, the waker is woken when it has none.
 pub(crate) fn progress(engine: &Arc<Engine>, waker: Option<(u64, &Waker)>) -> Progress {
-    let mut locked = Locked::new(engine);
+    let mut locked = lock(engine);
     let (rescues, rescues_done) = locked.rescues.begun_and_done();
     let begun = i128::from(locked.accepted + rescues);
     let mut progress = Progress { done: begun, begun, will_wake: false };
@@ -138,8 +146,8 @@ pub(crate) fn progress(engine: &Arc<Engine>, waker: Option<(u64, &Waker)>) -> Pr
 
 /// Drops the queue if it is behind threads that all wait for the drain, since it could never run.
 pub(crate) fn drop_if_blocked(engine: &Arc<Engine>) -> Option<Leftovers> {
-    let is_blocked = engine.state().lock().is_blocked_by_drain();
-    is_blocked.then(|| drop_queue(Locked::new(engine), Vec::new()))
+    let is_blocked = lock_state(engine).is_blocked_by_drain();
+    is_blocked.then(|| drop_queue(lock(engine), Vec::new()))
 }
 
 /// Tells the running tasks that the deadline has passed. It takes neither lock.
@@ -152,7 +160,7 @@ pub(crate) fn tell_running(engine: &Engine) -> Vec<Callback> {
 /// Counts all that has not started as dropped. The stage must be past the deadline.
 pub(crate) fn pass_deadline(engine: &Arc<Engine>, callbacks: Vec<Callback>) -> Leftovers {
     engine.stopped().set();
-    let mut locked = Locked::new(engine);
+    let mut locked = lock(engine);
     let futures = locked.slots.iter().filter_map(|(_, slot)| slot.replace_waker(None));
     let futures = futures.map(|waker| UserCode::Wake(Wakeup::Future(waker)));
     let told: Vec<_> = callbacks.into_iter().map(UserCode::Callback).chain(futures).collect();
@@ -169,7 +177,7 @@ fn drop_queue(mut locked: Locked<'_>, user_code: Vec<Later>) -> Leftovers {
 
 /// Ends the shutdown. Whatever still runs, and is not excused, is abandoned.
 pub(crate) fn abandon(engine: &Arc<Engine>) -> Leftovers {
-    let mut locked = Locked::new(engine);
+    let mut locked = lock(engine);
     if locked.stage().is_over() {
         return Leftovers::default();
     }
@@ -215,7 +223,7 @@ pub(crate) fn abandon(engine: &Arc<Engine>) -> Leftovers {
 
 /// Lets the timer thread forget a pool that needs it no more.
 pub(crate) fn forget_alarm(engine: &Engine) {
-    if engine.state().lock().rescues.pending() == 0 {
+    if lock_state(engine).rescues.pending() == 0 {
         timer::forget(engine.id().pool);
     }
 }
@@ -223,14 +231,14 @@ pub(crate) fn forget_alarm(engine: &Engine) {
 /// Whether something that was abandoned may still be running. A foreign job's end is never
 /// learned of.
 pub(crate) fn has_abandoned_tasks(engine: &Engine) -> bool {
-    let state = engine.state().lock();
+    let state = lock_state(engine);
     let ended_since = state.books.ended().count(&[Period::Over], Ending::ALL);
     state.running() > 0 || state.books.abandoned() > ended_since
 }
 
 /// The books of a pool that is over, and how many of its rescues have yet to return.
 pub(crate) fn account(engine: &Engine) -> (Books, u64) {
-    let mut state = engine.state().lock();
+    let mut state = lock_state(engine);
     (state.all_books().clone(), state.rescues.pending().saturating_sub(state.rescues.excused()))
 }
 

@@ -97,6 +97,7 @@ pub(crate) struct Cursors {
 
 /// Looks at the pool under both locks. The caller may be a shutdown, and so runs no user code.
 fn look<T>(engine: &Arc<Engine>, f: impl FnOnce(&mut Locked<'_>) -> T) -> T {
+    engine.give_way();
     let mut locked = Locked::new(engine);
     let result = f(&mut locked);
     spare::run_all(locked.unlock_and_take_user_code(), UserCode::run);
@@ -219,7 +220,7 @@ fn count(locked: &Locked<'_>) -> PoolStats {
         retried: locked.books.retried(),
         queued: locked.queue.len() as u64,
         running: locked.running(),
-        threads: locked.workers.threads() as u64,
+        threads: locked.threads() as u64,
     }
 }
 

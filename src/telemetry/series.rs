@@ -16,6 +16,8 @@ use crate::ledger::list;
 /// A pool that keeps dropping tasks says so this often.
 const WARNING_GAP: Duration = Duration::from_secs(10);
 
+const FEW: usize = 8;
+
 static METADATA: Metadata<'static> = Metadata::new("pool_factory", metrics::Level::INFO, None);
 
 pub(super) struct Series {
@@ -86,7 +88,9 @@ impl Series {
         is_final: bool,
         warnings: &mut Vec<Warning>,
     ) {
-        for &id in ids {
+        // A few pools of one name are read together, so that their sums are fresh too.
+        let all: Vec<_> = self.pools().take(FEW + 1).collect();
+        for &id in if all.len() <= FEW { &all } else { ids } {
             let Some(pool) = self.pools.get_mut(&id) else { continue };
             // Nobody else holds the pool, so this is its last reading.
             let is_gone = Arc::strong_count(&pool.engine) == 1;

@@ -81,7 +81,8 @@ fn the_deadline_interrupts_a_running_task_and_rescues_a_queued_one() {
         assert_eq!(rescued.get(), 1);
         let lost = report.pools()[0].lost().iter();
         let lost: Vec<_> = lost.map(|it| (it.loss, it.tasks, it.site.unwrap().file())).collect();
-        assert_eq!(lost, [(Loss::Dropped, 1, file!()), (Loss::Interrupted, 1, file!())]);
+        assert_eq!(lost, [(Loss::Interrupted, 1, file!())]);
+        assert_eq!((report.dropped(), report.rescued()), (1, 1));
     });
 }
 

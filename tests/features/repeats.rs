@@ -31,7 +31,7 @@ fn a_fixed_rate_never_runs_early() {
 }
 
 #[test]
-fn a_fixed_rate_makes_up_for_lost_time_and_so_does_not_drift() {
+fn a_fixed_rate_skips_the_runs_that_a_stall_has_missed() {
     with_registry(|registry| {
         let pool = Backend::Fixed.pool(registry, 1);
         let (period, (ran, times)) = (ms(40), mpsc::channel());
@@ -39,9 +39,18 @@ fn a_fixed_rate_makes_up_for_lost_time_and_so_does_not_drift() {
         pool.schedule_at_fixed_rate(ZERO, period, move || _ = ran.send(Instant::now())).unwrap();
         thread::sleep(8 * period);
         blocker.open();
-        // A schedule that drifted would leave a whole period before each of these overdue runs.
-        let times: Vec<_> = times.iter().take(8).collect();
-        assert!(times.windows(2).any(|pair| pair[1] - pair[0] < period / 2), "{times:?}");
+        // One late run, one at the next tick, and then a whole period to each tick after that.
+        let times: Vec<_> = times.iter().take(6).collect();
+        assert!(times[5] - times[0] >= 4 * period, "{times:?}");
+    });
+}
+
+#[test]
+fn a_fixed_rate_of_zero_is_refused() {
+    with_registry(|registry| {
+        let pool = registry.get("io");
+        let refused = pool.schedule_at_fixed_rate(ZERO, ZERO, || ()).unwrap_err();
+        assert_eq!((refused, pool.stats().rejected), (pool_factory::RejectReason::ZeroPeriod, 1));
     });
 }
 
@@ -61,11 +70,11 @@ fn a_fixed_delay_leaves_its_gap_after_each_run() {
 }
 
 #[test]
-fn runs_never_overlap_even_with_a_period_of_zero() {
+fn runs_never_overlap_even_with_the_shortest_period() {
     with_registry(|registry| {
         let (pool, blocker) = (registry.get("io"), Blocker::new());
         let gate = Gate::clone(&blocker);
-        pool.schedule_at_fixed_rate(ZERO, ZERO, move || gate.wait()).unwrap();
+        pool.schedule_at_fixed_rate(ZERO, Duration::from_nanos(1), move || gate.wait()).unwrap();
         blocker.wait_for_arrivals(1);
         thread::sleep(MOMENT);
         assert_eq!(pool.stats().accepted, 1);
@@ -80,7 +89,7 @@ fn an_endless_period_runs_once_and_leaves_the_pool_idle() {
         let pool = registry.get("io");
         pool.schedule_at_fixed_rate(ZERO, Duration::MAX, || ()).unwrap();
         pool.schedule_with_fixed_delay(ZERO, Duration::MAX, || ()).unwrap();
-        pool.schedule_at_fixed_rate(Duration::MAX, ZERO, || ()).unwrap();
+        pool.schedule_at_fixed_rate(Duration::MAX, ms(1), || ()).unwrap();
         eventually("both have run", || pool.stats().completed == 2);
         thread::sleep(MOMENT);
         assert!(pool.wait_idle_timeout(ZERO));
@@ -141,7 +150,7 @@ fn a_run_can_cancel_its_own_repeat_and_is_told() {
             own.wait().cancel();
             ran.send(task::is_cancelled()).unwrap();
         };
-        handle.set(registry.get("io").schedule_at_fixed_rate(ZERO, ZERO, run).unwrap()).unwrap();
+        handle.set(registry.get("io").schedule_at_fixed_rate(ZERO, ms(1), run).unwrap()).unwrap();
         assert!(told.iter().eq([true]));
     });
 }

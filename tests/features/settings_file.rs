@@ -106,7 +106,7 @@ fn a_pool_without_a_kind_gets_that_of_its_name() {
         let file =
             "[pools]\ncpu.threads = 3\nio.threads = 3\nmath = { kind = 'compute', threads = 1 }";
         registry.apply(&settings(file)).unwrap();
-        let threads = |name| registry.get(name).install(rayon::current_num_threads).ok();
+        let threads = |name| registry.get(name).install(|| registry.get(name).stats().threads).ok();
         assert_eq!(["cpu", "io", "math"].map(threads), [Some(3), None, Some(1)]);
     });
 }

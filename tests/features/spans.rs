@@ -54,12 +54,12 @@ fn every_way_in_carries_the_span_and_leaves_none_behind() {
 }
 
 #[test]
-fn each_run_of_a_repeat_is_in_the_span() {
+fn a_repeat_does_not_keep_its_creators_span() {
     with_registry(|registry| {
         let (pool, span, (saw, seen)) = (registry.get("io"), request(), mpsc::channel());
         let look = move || _ = saw.send(current());
         span.in_scope(|| pool.schedule_with_fixed_delay(Duration::ZERO, ms(1), look)).unwrap();
-        assert_eq!(Vec::from_iter(seen.iter().take(3)), vec![span.id(); 3]);
+        assert_eq!(Vec::from_iter(seen.iter().take(3)), [None, None, None]);
     });
 }
 

@@ -35,7 +35,9 @@ fn each_thread_runs_both_hooks_once_around_its_tasks() {
         registry.shutdown_all_with(patient());
         let mut stops: Vec<_> = stops.try_iter().collect();
         stops.sort();
-        assert_eq!(stops, ["io-0", "io-1", "io-2"].map(|name| (name.to_owned(), 1)));
+        // A rayon pool has two more threads, which run the pieces of its tasks.
+        let threads = if backend.can_resize() { 3 } else { 5 };
+        assert_eq!(stops, Vec::from_iter((0..threads).map(|index| (format!("io-{index}"), 1))));
     });
 }
 
@@ -56,7 +58,7 @@ fn a_thread_that_retires_runs_the_stop_hook() {
 #[test]
 fn a_panic_in_a_hook_harms_neither_tasks_nor_the_shutdown() {
     each_backend_with_own_threads(|registry, backend| {
-        let config = backend.config(1).on_thread_start(|| panic_quietly("start"));
+        let config = backend.config(1).on_thread_start(panics_at_first("start"));
         let pool = pool_with(registry, "io", config.on_thread_stop(|| panic_quietly("stop")));
         assert_eq!(pool.submit(|| 7).unwrap().join().unwrap(), 7);
         let report = registry.shutdown_all_with(patient());

@@ -63,13 +63,13 @@ fn a_stuck_pool_does_not_delay_the_timers_of_another() {
 }
 
 #[test]
-fn a_waiting_timer_is_queued_takes_room_and_needs_no_thread() {
+fn a_waiting_timer_is_queued_takes_room_and_keeps_one_thread() {
     with_registry(|registry| {
         let config = PoolConfig::new().max_threads(1).queue_capacity(0).overflow(Overflow::Reject);
         let pool = pool_with(registry, "io", config);
         let timer = pool.schedule(HOUR, || ()).unwrap();
         let stats = assert_balanced(&pool);
-        assert_eq!((stats.queued, stats.threads), (1, 0));
+        assert_eq!((stats.queued, stats.threads), (1, 1));
         assert!(!pool.wait_idle_timeout(Duration::ZERO));
 
         let rejected = pool.schedule(HOUR, || 7).unwrap_err();
@@ -207,7 +207,6 @@ mod in_the_process {
             let registries = [Registry::new(), Registry::new()];
             let pools: Vec<_> =
                 registries.iter().flat_map(|it| [it.get("a"), it.get("b")]).collect();
-            pools.iter().for_each(|pool| pool.submit(|| ()).unwrap().join().unwrap());
             assert_eq!(timer_threads(), 0);
             pools.iter().for_each(|pool| pool.schedule(ms(1), || ()).unwrap().join().unwrap());
             assert_eq!(timer_threads(), 1);

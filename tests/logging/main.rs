@@ -134,7 +134,7 @@ fn each_pool_that_lost_work_gets_one_warning_with_its_call_sites() {
 }
 
 #[test]
-fn abandoned_and_discarded_tasks_are_warned_of() {
+fn abandoned_tasks_are_warned_of_and_those_that_the_settings_discard_are_not() {
     in_own_process(|| {
         let (lines, registry) = (Lines::record(), Registry::new());
         let config = PoolConfig::new().threads(1).on_shutdown(OnShutdown::Discard);
@@ -145,10 +145,9 @@ fn abandoned_and_discarded_tasks_are_warned_of() {
 
         eventually("the loss is logged", || !lines.at(Level::Warn).is_empty());
         let from = |what, line| format!("1 {what} from {}:{line}", file!());
-        assert_mentions(
-            &lines.at(Level::Warn)[0],
-            [from("abandoned", line), from("dropped", line + 1)],
-        );
+        let warning = &lines.at(Level::Warn)[0];
+        assert_mentions(warning, [from("abandoned", line)]);
+        assert!(!warning.contains("dropped"), "{warning}");
     });
 }
 
@@ -220,7 +219,7 @@ fn a_tasks_panic_is_logged_on_one_line_with_its_pool_and_call_site() {
 fn the_panics_of_callbacks_destructors_rescues_and_hooks_are_logged() {
     in_own_process(|| {
         let (lines, registry) = (Lines::record(), Registry::new());
-        let config = PoolConfig::new().threads(1).on_thread_start(|| panic_quietly("first"));
+        let config = PoolConfig::new().threads(1).on_thread_start(panics_at_first("first"));
         let (pool, fired) = (pool_with(&registry, "io", config), Gate::new());
         let (open, wait) = (fired.clone(), fired.task());
         let callback = move || {

@@ -207,7 +207,8 @@ fn after_the_close_every_rule_but_block_gives_a_follow_up_full() {
             let refusal = |(pool, _blocker): (Pool, _)| pool.execute(|| ()).unwrap_err().reason();
             full.into_iter().map(refusal).collect::<Vec<_>>()
         });
-        assert!(registry.shutdown_all_with(patient()).is_clean());
+        // Two of them would have been taken while the pool was open.
+        assert_eq!(registry.shutdown_all_with(patient()).refused(), 2);
         assert_eq!(reasons.join().unwrap(), [RejectReason::Full; 3]);
     });
 }

@@ -65,7 +65,7 @@ fn it_names_the_call_site_of_every_way_in() {
         (0..4).for_each(|_| pool.try_execute(|| ()).unwrap());
         (0..3).for_each(|_| drop(pool.submit(|| ()).unwrap()));
         (0..2).for_each(|_| drop(pool.try_submit(|| ()).unwrap()));
-        pool.execute_or((), drop, drop).unwrap();
+        pool.execute_or((), drop, |()| panic_quietly("the rescue fails too")).unwrap();
         let report = registry.shutdown_all_with(hasty());
 
         let lost = report.pool("io").unwrap().lost();

@@ -270,7 +270,10 @@ fn check_pool(Target { pool, seen, .. }: &Target, report: &ShutdownReport) {
 
     let stats = pool.stats();
     let lost: u64 = own.lost().iter().map(|lost| lost.tasks).sum();
-    assert_eq!(lost, own.dropped() + own.interrupted() + own.abandoned(), "{report}");
+    let unfinished = own.dropped() + own.interrupted() + own.abandoned() + own.refused();
+    // The rescue of a task that was dropped before the shutdown may be pending too.
+    let unrescued = unfinished - own.rescued();
+    assert!((unrescued..=unrescued + own.pending_rescues()).contains(&lost), "{report}");
     assert!(own.drained() + own.interrupted() <= stats.completed, "{stats:?}\n{report}");
     assert!(own.dropped() <= stats.dropped && own.panicked() <= stats.panicked, "{report}");
 }

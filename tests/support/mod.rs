@@ -85,3 +85,13 @@ macro_rules! assert_is {
     };
 }
 pub(crate) use assert_is;
+
+/// A hook that panics the first time that it is called.
+pub fn panics_at_first(text: &'static str) -> impl Fn() + Send + Sync {
+    let has_panicked = std::sync::atomic::AtomicBool::new(false);
+    move || {
+        if !has_panicked.swap(true, std::sync::atomic::Ordering::Relaxed) {
+            panic_quietly(text);
+        }
+    }
+}

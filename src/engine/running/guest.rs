@@ -128,7 +128,7 @@ pub(in crate::engine) fn run_awaited(mut locked: Locked<'_>, task: TaskRef) {
         return guard.run(|| run_task(engine, &task));
     }
 
-    let (setup, index) = (locked.plan.setup.clone(), locked.workers.threads());
+    let (setup, index) = (locked.plan.setup.clone(), locked.threads());
     let thread = Arc::<PoolThread>::default();
     drop(locked);
     // Shared, so that the task can still run here if the system refuses the thread.

@@ -74,6 +74,8 @@ pub(crate) struct Engine {
     new_allowance: Signal,
     /// How many outsiders were refused without a lock. The other refusals are counted in `state`.
     turned_away: CachePadded<AtomicU64>,
+    /// How many shutdowns are waiting for the locks. Only a hint.
+    urgent: AtomicU64,
     /// Held while the first thread is started, and while the settings change. It comes before `state`.
     setup: Mutex<()>,
 
@@ -110,6 +112,7 @@ impl Engine {
             new_task: Signal::default(),
             new_allowance: Signal::default(),
             turned_away: CachePadded::default(),
+            urgent: AtomicU64::new(0),
             setup: Mutex::default(),
             terms: OnceLock::new(),
             draining: Latch::new(),
@@ -189,6 +192,22 @@ impl Engine {
 
     pub(in crate::engine) fn turned_away(&self) -> &AtomicU64 {
         &self.turned_away
+    }
+
+    /// Runs a step of a shutdown, to which those who only look at the pool give way.
+    pub(in crate::engine) fn urgently<T>(&self, step: impl FnOnce() -> T) -> T {
+        self.urgent.fetch_add(1, Ordering::Relaxed);
+        let result = step();
+        self.urgent.fetch_sub(1, Ordering::Relaxed);
+        result
+    }
+
+    /// Comes before a look at the pool that changes nothing. The locks are not fair, so a thread
+    /// that looks in a loop could otherwise keep a shutdown from them for seconds.
+    pub(in crate::engine) fn give_way(&self) {
+        if self.urgent.load(Ordering::Relaxed) > 0 {
+            std::thread::sleep(Duration::from_micros(100));
+        }
     }
 
     pub(in crate::engine) fn deadline(&self) -> &CancelToken {

@@ -153,6 +153,12 @@ impl PoolState {
         self.unfinished() - self.queue.len() as u64
     }
 
+    /// The threads that tasks can run on. An adopted pool has its own even while we borrow none.
+    pub(crate) fn threads(&self) -> usize {
+        let lent = self.lender.as_ref().map_or(0, |_| self.workers.size().threads);
+        lent + self.workers.of(Source::Own) + self.workers.of(Source::Rayon)
+    }
+
     /// The most unfinished tasks.
     #[inline]
     pub(crate) fn bound(&self) -> u64 {

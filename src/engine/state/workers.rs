@@ -150,14 +150,6 @@ impl Workers {
         self.all.len()
     }
 
-    /// The threads that tasks can run on. An adopted pool has its own even while we borrow none.
-    pub(crate) fn threads(&self) -> usize {
-        match self.size.source {
-            Source::Lent => self.size.threads + self.of(Source::Own),
-            Source::Own | Source::Rayon => self.len(),
-        }
-    }
-
     #[inline]
     pub(crate) fn count(&self, role: Role) -> usize {
         self.in_role[role as usize]

@@ -123,6 +123,7 @@ pub(crate) fn wait_idle(engine: &Arc<Engine>, until: Option<Instant>) -> bool {
     if engine.is_forked() {
         return true;
     }
+    engine.give_way();
     let mut activities = context::activities();
     activities.retain(|(other, _)| other.id() == engine.id());
     // A rayon thread's own frame stands for a task only when there is no other.

@@ -184,7 +184,7 @@ impl<'a> Worker<'a> {
                 Step::Sleep(Some(locked.plan.keep_alive - idle))
             }
             // The system may refuse a new thread, so the last one stays for the tasks to come.
-            Source::Own if locked.workers.threads() == 1 && expects_tasks(locked) => {
+            Source::Own if locked.threads() == 1 && expects_tasks(locked) => {
                 Step::Sleep(Some(LONGEST_POLL.max(locked.plan.keep_alive)))
             }
             Source::Own => Step::Retire,
