@@ -78,6 +78,7 @@ pub(crate) fn size(engine: &Engine) -> (usize, usize) {
     (state.workers.size().threads, usize::try_from(state.bound()).unwrap_or(usize::MAX))
 }
 
+#[cfg(feature = "rayon")]
 pub(crate) fn is_compute(engine: &Engine) -> bool {
     !engine.is_forked() && engine.state().lock().plan.compute
 }

@@ -166,7 +166,8 @@ fn a_panicking_waker_costs_no_capacity() {
 fn panicking_thread_hooks_cost_no_capacity() {
     each_sizing(|registry, sizing| {
         let hook = || panic_quietly("a hook");
-        let config = sizing.threads(2).on_thread_start(panics_at_first("a hook")).on_thread_stop(hook);
+        let config =
+            sizing.threads(2).on_thread_start(panics_at_first("a hook")).on_thread_stop(hook);
         assert_capacity(&pool_with(registry, "io", config), 2);
         let report = registry.shutdown_all();
         assert!(report.is_clean() && !report.is_cleaning_up(), "{report}");

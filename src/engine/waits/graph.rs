@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use crate::engine::running::context::Activity;
-use crate::engine::state::{Engine, Locked, Role, Source};
+use crate::engine::state::{Awaits, Engine, Locked, Role, Source};
 use crate::job::{KeyId, Place, SlotId, TaskRef};
 
 pub(in crate::engine) enum Goal {
@@ -212,7 +212,9 @@ impl Search<'_, '_> {
     /// Whether no thread of the pool will fall free.
     fn threads(&mut self) -> bool {
         let workers = &self.locked.workers;
-        let (free, working) = (workers.free(), workers.count(Role::Working));
+        // What waits for the drain cannot end before the waiters do.
+        let working = workers.count(Role::Working).saturating_sub(workers.held_for(Awaits::Drain));
+        let free = workers.free();
         // On an adopted pool, a foreign job that waits holds a thread that we would count as free.
         let is_lent = workers.size().source == Source::Lent;
         let held = if is_lent { self.holders(Activity::Foreign, Activity::Foreign) } else { 0 };
@@ -230,7 +232,10 @@ impl Search<'_, '_> {
 
     /// Whether none of the pool's tasks and rescues will end.
     fn everything(&mut self) -> bool {
-        let (queue, running) = (&self.locked.queue, self.locked.running());
+        let (queue, running) = (
+            &self.locked.queue,
+            self.locked.running().saturating_sub(self.locked.excused(Awaits::Drain)),
+        );
         let could_start = queue.len() > queue.keys().waiting();
         let has_rescues = self.locked.rescues.pending() > 0;
         (self.holders(FIRST, LAST_TASK) as u64 >= running || self.pieces())

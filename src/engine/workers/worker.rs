@@ -276,10 +276,12 @@ impl<'a> Worker<'a> {
                 context::forget_token();
             }
 
-            let goes_on = stage.may_start()
-                && !(lost_solo || self.is_turn_over || awaited == Awaited::ByFuture)
-                && !state.needs_attention()
-                && !state.workers.is_left_to_another(self.index);
+            let needs_both_locks = lost_solo
+                || self.is_turn_over
+                || awaited == Awaited::ByFuture
+                || state.needs_attention()
+                || state.workers.is_left_to_another(self.index);
+            let goes_on = stage.may_start() && !needs_both_locks;
             // With no normal task here, one in the inbox may be next, whatever else is ready.
             if goes_on && state.queue.has_normal() {
                 self.start_next(&mut state);
