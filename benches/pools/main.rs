@@ -10,10 +10,13 @@ mod conditions;
 mod draining;
 mod extras;
 mod jdk;
+mod keyed;
 mod mixed;
 mod options;
 mod peers;
+mod priorities;
 mod race;
+mod scoped;
 mod tasks;
 mod throughput;
 mod timers;
@@ -45,12 +48,15 @@ const GROUPS: &[Group] = &[
     ("bounded", throughput::bounded),
     ("compute", throughput::compute),
     ("timers", timers::run),
+    ("keys", keyed::run),
+    ("priority", priorities::run),
 ];
 
 /// These cannot have a niced producer: they measure a pool that is idle or closing, or a peer that
 /// has no `execute`.
 const UNDISTURBED_GROUPS: &[Group] = &[
     ("idle", trickle::idle),
+    ("scope", scoped::run),
     ("extras", extras::run),
     ("drain", draining::drain),
     ("deadline", draining::deadline),
