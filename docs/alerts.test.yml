@@ -91,3 +91,50 @@ tests:
           - exp_labels: { pool: e, severity: critical }
             exp_annotations: { summary: Pool e has lost accepted tasks }
       - { eval_time: 18m, alertname: PoolLosingWork, exp_alerts: [] }
+
+  - name: an old backlog and dead letters alert once a queue, however many replicas report them
+    interval: 1m
+    input_series:
+      - { series: 'pool_factory_durable_oldest_due_seconds{queue="mail",instance="a"}', values: "400x10" }
+      - { series: 'pool_factory_durable_oldest_due_seconds{queue="mail",instance="b"}', values: "405x10" }
+      - { series: 'pool_factory_durable_oldest_due_seconds{queue="burst",instance="a"}', values: "400x3 0x6" }
+      - { series: 'pool_factory_durable_dead{queue="mail",instance="a"}', values: "0x4 2x2 0x2" }
+      - { series: 'pool_factory_durable_dead{queue="mail",instance="b"}', values: "0x4 2x2 0x2" }
+    alert_rule_test:
+      - { eval_time: 3m, alertname: QueueBacklogOld, exp_alerts: [] }
+      - eval_time: 6m
+        alertname: QueueBacklogOld
+        exp_alerts:
+          - exp_labels: { queue: mail, severity: warning }
+            exp_annotations: { summary: Stored tasks of queue mail have been due for over 5 minutes }
+      - eval_time: 6m
+        alertname: QueueHasDeadLetters
+        exp_alerts:
+          - exp_labels: { queue: mail, severity: warning }
+            exp_annotations: { summary: Queue mail has dead letters }
+      - { eval_time: 9m, alertname: QueueHasDeadLetters, exp_alerts: [] }
+
+  - name: a backlog that keeps growing alerts, but not a large one or a single burst
+    interval: 1m
+    input_series:
+      - { series: 'pool_factory_durable_waiting{queue="growing"}', values: "0+1000x60" }
+      - { series: 'pool_factory_durable_waiting{queue="large"}', values: "500000x60" }
+      - { series: 'pool_factory_durable_waiting{queue="burst"}', values: "0x14 90000x45" }
+    alert_rule_test:
+      - eval_time: 50m
+        alertname: QueueBacklogGrowing
+        exp_alerts:
+          - exp_labels: { queue: growing, severity: warning }
+            exp_annotations: { summary: The backlog of queue growing keeps growing }
+
+  - name: a store that keeps failing alerts, but not one restart of its database
+    interval: 30s
+    input_series:
+      - { series: 'pool_factory_durable_errors_total{instance="sick"}', values: "0+50x20" }
+      - { series: 'pool_factory_durable_errors_total{instance="restarted"}', values: "0x3 40x16" }
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: StoreFailing
+        exp_alerts:
+          - exp_labels: { instance: sick, severity: critical }
+            exp_annotations: { summary: The database of the durable tasks keeps failing }

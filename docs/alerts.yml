@@ -52,3 +52,39 @@ groups:
           severity: critical
         annotations:
           summary: "Pool {{ $labels.pool }} has lost accepted tasks"
+
+  # Every process that uses a durable queue reports the same counts for it, hence `max`.
+  - name: pool-factory-durable
+    rules:
+      - alert: QueueBacklogOld
+        expr: max by (job, queue) (pool_factory_durable_oldest_due_seconds) > 300
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Stored tasks of queue {{ $labels.queue }} have been due for over 5 minutes"
+
+      - alert: QueueBacklogGrowing
+        # Failing tasks that wait for a retry are not due, so only this rule sees them pile up.
+        expr: max by (job, queue) (delta(pool_factory_durable_waiting[15m])) > 10000
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The backlog of queue {{ $labels.queue }} keeps growing"
+
+      - alert: QueueHasDeadLetters
+        expr: max by (job, queue) (pool_factory_durable_dead) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Queue {{ $labels.queue }} has dead letters"
+
+      - alert: StoreFailing
+        # While this fires, the counts above are out of date.
+        expr: increase(pool_factory_durable_errors_total[2m]) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The database of the durable tasks keeps failing

@@ -44,12 +44,15 @@
 //! | `threadpool` | yes | `PoolFactory::adopt` |
 //! | `serde` | no | `Settings`: pools from a configuration file |
 //! | `tracing` | no | A task runs in the span that submitted it |
+//! | `sqlite`, `postgres` | no | `durable`: tasks that are stored, and survive a crash |
 //! | `zookeeper` | no | `discovery`: leaving ZooKeeper before the drain |
 //! | `zookeeper-tls` | no | The same over TLS. It builds `aws-lc`, which needs a C compiler. |
 
 // Imports point one way, from the top of this list to the bottom.
 #[cfg(feature = "zookeeper")]
 pub mod discovery;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub mod durable;
 
 mod factory;
 mod lifecycle;
@@ -120,6 +123,7 @@ mod manual {
         asynchronous: "../docs/async.md",
         deployment: "../docs/deployment.md",
         #[cfg(feature = "zookeeper")] discovery: "../docs/discovery.md",
+        #[cfg(any(feature = "sqlite", feature = "postgres"))] durable: "../docs/durable.md",
         libraries: "../docs/libraries.md",
         lifecycle: "../docs/lifecycle.md",
         #[cfg(all(feature = "rayon", feature = "threadpool"))] migration: "../docs/migration.md",

@@ -26,7 +26,7 @@ use std::time::Duration;
 use crate::engine::close::Closed;
 use crate::engine::context;
 use crate::error::Cancelled;
-#[allow(unused_imports)]
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) use crate::job::attempt::run_as_attempt;
 use crate::job::{CancelGuard, CancelToken, attempt};
 use crate::sync::after;

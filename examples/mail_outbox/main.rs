@@ -1,68 +1,56 @@
-//! A mail sender whose backlog is longer than its grace period, and outlives the restart.
+//! A mail sender whose backlog outlives Ctrl-C, a deploy and `kill -9`.
 //!
 //! ```text
-//! cargo run --example mail_outbox -- /tmp/outbox $(seq -f 'user%g@example.com' 5000)   # then Ctrl-C
-//! cargo run --example mail_outbox -- /tmp/outbox                                       # sends the rest
+//! cargo run --release --features sqlite --example mail_outbox
 //! ```
 //!
-//! New mail waits in memory, and touches the disk only if the shutdown cannot get to it. So it
-//! survives SIGTERM and Ctrl-C, but not `kill -9`: for that, store each mail before queueing it.
+//! That queues 1,000 mails if the outbox is empty. Stop it in any way you like, and run it again: it
+//! sends the rest. To choose the store and the recipients, add `-- STORE [RECIPIENT]...`.
 
-mod outbox;
-
-use std::env;
 use std::error::Error;
-use std::sync::Arc;
 use std::time::Duration;
+use std::{env, thread};
 
-use outbox::{Mail, Outbox};
-use pool_factory::{Cancelled, Lifecycle, Phase, PoolConfig, PoolFactory, ShutdownOptions, task};
+use pool_factory::durable::{Queue, Store};
+use pool_factory::{Cancelled, Lifecycle, PoolConfig, PoolFactory, task};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+struct Mail {
+    to: String,
+}
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let mut args = env::args().skip(1);
-    let folder = args.next().ok_or("usage: mail_outbox FOLDER [RECIPIENT]...")?;
-    let outbox = Arc::new(Outbox::open(folder)?);
-
-    let grace = ShutdownOptions::new().grace(Duration::from_secs(2));
-    let _lifecycle = Lifecycle::builder().shutdown(grace).install()?;
+    let _lifecycle = Lifecycle::install()?;
     PoolFactory::configure("mail", PoolConfig::new().threads(4))?;
-    let pool = PoolFactory::get("mail");
 
-    // If a signal comes during the loop, the process must live until the rest has been stored.
-    let queueing = Lifecycle::hold(Phase::Cleanup, "queueing")?;
-    let mut backlog = outbox.load()?;
-    backlog.extend(args.map(Mail::new));
-    println!("queueing {}", backlog.len());
-    for mail in backlog {
-        // A refusal needs no handling here: `keep` has been called.
-        let _ = pool.execute_or((mail, Arc::clone(&outbox)), deliver, keep);
+    let mut args = env::args().skip(1);
+    let address = args.next();
+    let store = Store::open(address.as_deref().unwrap_or("mail_outbox.db"))?;
+    let outbox: Queue<Mail> = store.queue("mail")?;
+
+    let mut recipients: Vec<_> = args.collect();
+    if address.is_none() && unsent(&outbox)? == 0 {
+        recipients.extend((1..=1000).map(|number| format!("user{number}@example.com")));
     }
-    drop(queueing);
+    outbox.push_all(recipients.into_iter().map(|to| Mail { to }))?;
+    println!("unsent: {}", unsent(&outbox)?);
 
-    pool.wait_idle();
+    outbox.serve(&PoolFactory::get("mail"), send)?;
+    // A service would go about its business here. This program ends when the outbox is empty.
+    while unsent(&outbox)? > 0 {
+        thread::sleep(Duration::from_millis(100));
+    }
     Ok(())
 }
 
-fn deliver((mail, outbox): (Mail, Arc<Outbox>)) {
-    match send(&mail) {
-        Ok(()) => {
-            if let Err(error) = outbox.remove(&mail) {
-                eprintln!("the mail to {} will be sent again: {error}", mail.to);
-            }
-        }
-        // The pool rescues only what has not started. A task that gives up keeps its own data.
-        Err(Cancelled) => keep((mail, outbox)),
-    }
-}
-
-fn keep((mail, outbox): (Mail, Arc<Outbox>)) {
-    if let Err(error) = outbox.store(&mail) {
-        eprintln!("the mail to {} is lost: {error}", mail.to);
-    }
+fn unsent(outbox: &Queue<Mail>) -> Result<u64, Box<dyn Error>> {
+    let stats = outbox.stats()?;
+    Ok(stats.waiting + stats.running)
 }
 
 /// Stands in for a mail server: it is slow to connect, and until then it is safe to give up.
-fn send(mail: &Mail) -> Result<(), Cancelled> {
+fn send(mail: Mail) -> Result<(), Cancelled> {
     task::sleep(Duration::from_millis(10))?;
     println!("sent {}", mail.to);
     Ok(())

@@ -182,11 +182,11 @@ impl<'pool, D, F, I, R> TaskBuilder<'pool, WithData<D, F, I, R>> {
     }
 
     /// Marks a copy of a task in a durable queue, to which its rescue gives it back. It is dropped
-    /// when intake closes, and then counts as handed over.
-    #[allow(dead_code)]
-    pub(crate) fn stored(mut self) -> Self {
+    /// when intake closes, and then counts as handed over. Reports name `site` as its origin.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn stored(mut self, site: Site) -> Self {
         self.options.is_stored = true;
-        self
+        Self { site, ..self }
     }
 }
 

@@ -427,13 +427,13 @@ impl Pool {
     }
 
     /// The most threads that it runs tasks on.
-    #[allow(dead_code)]
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(crate) fn max_threads(&self) -> usize {
         configure::size(&self.engine).0
     }
 
     /// How many more tasks fit just now.
-    #[allow(dead_code)]
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(crate) fn room(&self) -> usize {
         let (stats, bound) = (self.stats(), configure::size(&self.engine).1);
         bound.saturating_sub((stats.queued + stats.running) as usize)

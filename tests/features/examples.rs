@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use libc::{SIGINT, SIGTERM};
+use libc::SIGINT;
 use tempfile::tempdir;
 
 use crate::programs::End::{Code, Signal};
@@ -11,35 +11,6 @@ use crate::programs::cargo::example;
 
 fn text(path: &Path) -> &str {
     path.to_str().unwrap()
-}
-
-#[test]
-fn mail_outbox_sends_each_mail_once_however_often_it_is_terminated() {
-    let folder = tempdir().unwrap();
-    let sender = example("mail_outbox").args([text(folder.path())]);
-    let recipients: Vec<_> = (0..400).map(|id| format!("user{id:03}@example.com")).collect();
-    let (mut fresh, mut sent, mut cut_short) = (recipients.chunks(200), Vec::new(), 0);
-
-    while sent.len() < recipients.len() {
-        let new = fresh.next().unwrap_or_default().iter().map(String::as_str);
-        // A mail takes 10 ms on one of four threads, so this is time for about 16.
-        let mut run = sender.args(new).env("POOL_FACTORY_GRACE", "40ms").start();
-        assert_ne!(run.line_after("queueing "), "0", "mail was lost: only {sent:?} were sent");
-        // The first signal races the queueing, and the others come once mail flows.
-        if cut_short > 0 {
-            run.line_after("sent ");
-        }
-        run.signal(SIGTERM);
-
-        let run = run.finish();
-        assert!(matches!(run.end, Signal(SIGTERM) | Code(0)), "{run:#?}");
-        sent.extend(run.stdout.iter().filter_map(|it| it.strip_prefix("sent ")).map(String::from));
-        cut_short += usize::from(run.stderr.contains("dropped from"));
-    }
-    sent.sort();
-    assert_eq!(sent, recipients);
-    assert!(cut_short >= 3, "only {cut_short} runs had more mail than grace");
-    assert_eq!(sender.run().stdout, ["queueing 0"]);
 }
 
 const SUM_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";

@@ -26,6 +26,8 @@ static SCRAPE: LazyLock<String> = LazyLock::new(|| {
 fn names(text: &str) -> BTreeSet<&str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let names = words.filter(|word| word.starts_with("pool_factory_"));
+    // The suite `durable` checks its own.
+    let names = names.filter(|name| !name.starts_with("pool_factory_durable_"));
     names.map(|name| name.trim_end_matches("_count").trim_end_matches("_sum")).collect()
 }
 

@@ -12,9 +12,11 @@ pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub fn example(name: &str) -> Program {
     let features = [
         ("default", cfg!(feature = "default")),
+        ("postgres", cfg!(feature = "postgres")),
         ("rayon", cfg!(feature = "rayon")),
         ("threadpool", cfg!(feature = "threadpool")),
         ("serde", cfg!(feature = "serde")),
+        ("sqlite", cfg!(feature = "sqlite")),
         ("tracing", cfg!(feature = "tracing")),
         ("zookeeper", cfg!(feature = "zookeeper")),
     ];

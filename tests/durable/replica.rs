@@ -1,0 +1,118 @@
+//! The program that tests start, signal and kill. It is this test binary, run for one ignored test.
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+use std::{env, process, thread};
+
+use pool_factory::durable::{Queue, Store};
+use pool_factory::{Lifecycle, Phase, PoolConfig, PoolFactory, task};
+
+use crate::fixture::*;
+use crate::programs::{Program, hang, os, say, wait_for_go};
+
+pub const POISON: u32 = 500;
+
+pub fn replica(db: &Db, role: &str) -> Program {
+    Program::new(env::current_exe().unwrap())
+        .args(["--exact", "replica::main", "--ignored", "--nocapture"])
+        .env("ROLE", role)
+        .env("STORE", &db.address)
+        .env("JOURNAL", db.folder.path().join("journal"))
+}
+
+pub fn journal(db: &Db) -> String {
+    std::fs::read_to_string(db.folder.path().join("journal")).unwrap_or_default()
+}
+
+/// A file that all replicas append to. A line is one write, so `kill -9` leaves it whole or absent.
+#[derive(Clone)]
+struct Journal(Arc<File>);
+
+impl Journal {
+    fn write(&self, line: String) {
+        (&*self.0).write_all((line + "\n").as_bytes()).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "other tests run it as a child process"]
+fn main() {
+    let Ok(role) = env::var("ROLE") else { return };
+    // The test harness has left a line open.
+    println!();
+    let journal = File::options().create(true).append(true).open(env::var("JOURNAL").unwrap());
+    let journal = Journal(Arc::new(journal.unwrap()));
+    let _lifecycle = Lifecycle::install().unwrap();
+    PoolFactory::configure("jobs", PoolConfig::new().threads(4)).unwrap();
+    let pool = PoolFactory::get("jobs");
+    if role == "open" {
+        say("ready");
+        wait_for_go();
+    }
+    let store = Store::open(env::var("STORE").unwrap()).unwrap();
+    let queue: Queue<u32> = store.queue("jobs").unwrap();
+
+    match &*role {
+        "open" => return queue.push(&process::id()).unwrap(),
+        // Its tasks succeed when they are told to stop.
+        "wait" => queue.serve(&pool, |number| {
+            say(format_args!("started {number}"));
+            let _ = task::sleep(HOUR);
+            say(format_args!("cancelled {number}"));
+            OK
+        }),
+        "deaf" => queue.serve(&pool, |number| {
+            say(format_args!("started {number}"));
+            hang();
+            OK
+        }),
+        "work" | "poisoned" => {
+            let late = store.queue::<u32>("late").unwrap();
+            Lifecycle::hook(Phase::Cleanup, "late", move || late.push(&1).unwrap()).unwrap();
+            queue.serve(&pool, move |number| {
+                if number == POISON && role == "poisoned" {
+                    os::kill(process::id(), libc::SIGKILL);
+                    hang();
+                }
+                journal.write(format!("{number} {}", task::attempt()));
+                if number % 100 == 0 {
+                    say("working");
+                }
+                OK
+            })
+        }
+        "load" => load(&store, &journal),
+        _ => unreachable!(),
+    }
+    .unwrap();
+    say("ready");
+    hang();
+}
+
+/// Pushes numbered tasks under keys of its own and without a key, and runs everybody's.
+fn load(store: &Store, journal: &Journal) -> Result<(), pool_factory::durable::Error> {
+    let queue: Queue<(String, u32)> = store.queue("load")?;
+    for key in ["a", "b", "none"].into_iter().filter(|_| env::var_os("LIFE").is_some()) {
+        let (queue, journal) = (queue.clone(), journal.clone());
+        let name = format!("{key}-{}", env::var("LIFE").unwrap());
+        thread::spawn(move || {
+            for number in 0.. {
+                let task = queue.task(&(name.clone(), number));
+                // After an error the task may or may not be stored, so the numbers cannot go on.
+                if (if key == "none" { task } else { task.key(&name) }).push().is_err() {
+                    return;
+                }
+                journal.write(format!("acknowledged {name} {number}"));
+                thread::sleep(ms(4));
+            }
+        });
+    }
+    let journal = journal.clone();
+    queue.serve(&PoolFactory::get("jobs"), move |(name, number)| {
+        journal.write(format!("started {name} {number}"));
+        thread::sleep(ms(1));
+        journal.write(format!("ended {name} {number}"));
+        OK
+    })
+}
