@@ -25,8 +25,10 @@ pub(crate) fn start(
         // Without a handler, a panic in a bare `rayon::spawn` aborts the process.
         .panic_handler(move |payload| {
             let text = OneLine(panic_message(&*payload));
-            let message = format_args!("pool \"{pool}\": a `rayon::spawn` job panicked: {text}");
-            contain::log(Level::Error, message);
+            contain::log(
+                Level::Error,
+                format_args!("pool \"{pool}\": a `rayon::spawn` job panicked: {text}"),
+            );
             contain::release(payload);
         })
         .start_handler(move |index| {

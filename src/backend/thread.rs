@@ -148,11 +148,13 @@ impl Start {
         let [mut delay, longest] = HOOK_BACK_OFF;
         while self.work.lock().is_some() {
             let pool = &self.pool;
-            let message = format_args!(
-                "pool \"{pool}\": a thread whose start hook panicked takes no task; \
+            contain::log(
+                Level::Warn,
+                format_args!(
+                    "pool \"{pool}\": a thread whose start hook panicked takes no task; \
                  trying again in {delay:?}"
+                ),
             );
-            contain::log(Level::Warn, message);
             if !pause(delay) {
                 return self.work(false);
             }

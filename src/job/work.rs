@@ -89,9 +89,10 @@ impl Origin<'_> {
             // The alternate form makes `anyhow` and its like show the whole chain of causes.
             let text = format!("{text:#}");
             let text = OneLine(&text);
-            let message =
-                format_args!("pool \"{pool}\": the task from {file}:{line} {what}: {text}");
-            contain::log(level, message);
+            contain::log(
+                level,
+                format_args!("pool \"{pool}\": the task from {file}:{line} {what}: {text}"),
+            );
         });
     }
 }
