@@ -1,8 +1,9 @@
 //! The threads, locks, clock and tuning that the engine is built on.
 //!
-//! The loom models compile the engine against their own copy of this one file, so the code that is
+//! The loom models compile the engine against their own copy of this file, so the code that is
 //! model-checked is the code that ships.
 
+pub(crate) use std::hint::spin_loop;
 use std::sync::LazyLock;
 use std::time::Instant;
 pub(crate) use std::{sync, thread};
@@ -20,6 +21,9 @@ pub(crate) fn nanos() -> u64 {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     START.elapsed().as_nanos() as u64
 }
+
+/// How often a spinning thread looks for what it awaits, before it looks at the clock.
+pub(crate) const LOOKS_PER_CLOCK_READ: u32 = 8;
 
 /// How many tasks a worker times together, to learn whether they are tiny.
 pub(crate) const TASKS_IN_WINDOW: u32 = 64;

@@ -1,7 +1,6 @@
 //! A thread that runs a pool's rescues, for as long as there are some.
 
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use super::end;
@@ -9,6 +8,7 @@ use super::running::context::{self, Activity, Frame};
 use super::state::{Engine, Locked};
 use crate::job::{Place, Unfinished};
 use crate::spare;
+use crate::sync::thread;
 
 /// A pool that keeps dropping tasks would otherwise start a thread for each.
 const STAY: Duration = Duration::from_millis(1);

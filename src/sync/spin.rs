@@ -3,11 +3,10 @@
 //! Nothing here yields. Among busy threads a yield costs a whole time slice, and no wake-up can cut
 //! it short.
 
-use std::hint;
 use std::time::Duration;
 
 use crate::clock::Time;
-use crate::platform::can_spin;
+use crate::platform::{LOOKS_PER_CLOCK_READ, can_spin, spin_loop};
 
 /// Spins only where that has lately paid. After each failure in a row it skips twice as many waits,
 /// so a thread that spins in vain, or keeps its partner from the core, soon all but stops.
@@ -54,11 +53,11 @@ pub(crate) fn spin_for(time: Duration) {
 fn spin_until(limit: Duration, ready: impl Fn() -> bool) -> bool {
     let mut end = None;
     loop {
-        for _ in 0..8 {
+        for _ in 0..LOOKS_PER_CLOCK_READ {
             if ready() {
                 return true;
             }
-            hint::spin_loop();
+            spin_loop();
         }
         // The first look comes before the clock is read, since the answer is often there at once.
         let now = Time::now();

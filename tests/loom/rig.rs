@@ -1,132 +1,146 @@
-//! Pools, tasks and the steps of a shutdown, for models. A wait in loom never times out, so "the
-//! deadline has passed" is a function here, and a lost wake-up shows as a deadlock.
+//! Pools, tasks and the steps of a shutdown, for models. No wait of a model times out, so "the
+//! deadline has passed" is a function here.
 
 use std::panic::Location;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::{Poll, Waker};
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use crate::cleanup::dispose;
 use crate::config::{Plan, PoolConfig};
-use crate::engine::{Door, Engine, Fallout, Terms};
-use crate::job::{Fate, Outcome, Plain, Submitted, ValueCell};
-use crate::ledger::Reach;
+use crate::engine::admission::WhenFull;
+use crate::engine::{self, Engine, Terms, close, inspect};
+use crate::hand_over;
+use crate::job::{Once, Options, Priority, TaskRef, Work};
+use crate::ledger::{PoolStats, Reach};
+use crate::machine::{self, STACK};
 use crate::quiet::is_quiet;
-use crate::sync::Parker;
+use crate::sync::{Latch, after, block_on};
 
-pub(crate) type Pool = Arc<Engine>;
-
-/// Explores every order with up to `preemptions` forced switches of thread.
-pub(crate) fn model(preemptions: usize, f: impl Fn() + Send + Sync + 'static) {
-    let f = Arc::new(f);
-    let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(preemptions);
-    builder.max_branches = 10_000;
-    // The model's first thread has a stack too small for the engine.
-    builder.check(move || {
-        let f = Arc::clone(&f);
-        spawn(move || f()).join().unwrap();
-    });
-}
-
-const STACK: usize = 1 << 15;
-
-pub(crate) fn spawn<T: Send + 'static>(
-    f: impl FnOnce() -> T + Send + 'static,
-) -> loom::thread::JoinHandle<T> {
-    loom::thread::Builder::new().stack_size(STACK).spawn(f).unwrap()
-}
+/// The time from the close of a pool to its deadline.
+pub(crate) const GRACE: Duration = Duration::from_secs(3_600);
 
 pub(crate) fn threads(max: usize) -> PoolConfig {
     PoolConfig::new().max_threads(max).keep_alive(Duration::MAX).stack_size(STACK)
 }
 
-pub(crate) fn pool(config: PoolConfig) -> Pool {
-    Arc::new(Engine::new("model", 0, Plan::new("model", &config).unwrap(), None))
-}
+#[derive(Clone)]
+pub(crate) struct Pool(pub(crate) Arc<Engine>);
 
-/// Counts runs, unseen by loom, so that it orders nothing.
-#[derive(Clone, Default)]
-pub(crate) struct Runs(Arc<AtomicU64>);
-
-impl Runs {
-    pub(crate) fn task(&self) -> impl FnOnce() + Send + use<> {
-        let runs = Arc::clone(&self.0);
-        move || _ = runs.fetch_add(1, Ordering::Relaxed)
+impl Pool {
+    pub(crate) fn new(config: PoolConfig) -> Self {
+        Self(Arc::new(engine::open("model", 0, Plan::new("model", &config).unwrap(), None)))
     }
 
-    pub(crate) fn count(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
+    /// True if the task was accepted.
+    pub(crate) fn try_execute(&self, task: impl FnOnce() + Send + 'static) -> bool {
+        let (site, when_full) = (Location::caller(), WhenFull::FollowRule);
+        hand_over::closure(&self.0, Once(task), site, Priority::Normal, when_full).is_ok()
+    }
+
+    pub(crate) fn execute(&self, task: impl FnOnce() + Send + 'static) {
+        assert!(self.try_execute(task));
+    }
+
+    pub(crate) fn submit(&self, task: impl FnOnce() + Send + 'static) -> TaskRef {
+        self.submit_work(Once(task), Options::default())
+    }
+
+    pub(crate) fn submit_work<W>(&self, work: W, options: Options) -> TaskRef
+    where
+        W: Work<Output: Send> + 'static,
+    {
+        let task: TaskRef = hand_over::new_task(work, Location::caller(), &options, true);
+        assert!(hand_over::task(&self.0, task.clone(), &options, WhenFull::FollowRule).is_ok());
+        task
+    }
+
+    pub(crate) fn stats(&self) -> PoolStats {
+        inspect::stats(&self.0)
+    }
+
+    pub(crate) fn wait_idle(&self) {
+        assert!(engine::wait_idle(&self.0, None));
+    }
+
+    pub(crate) fn close(&self) {
+        close_all(&[self]);
+    }
+
+    pub(crate) fn wait_until_drained(&self) {
+        block_on(None, |waker| match close::progress(&self.0, Some((0, waker))).will_wake {
+            true => Poll::Pending,
+            false => Poll::Ready(()),
+        });
+    }
+
+    pub(crate) fn pass_deadline(&self) {
+        self.0.flags().pass_deadline();
+        self.dispose(close::pass_deadline(&self.0, close::tell_running(&self.0)));
+    }
+
+    /// Ends the pool's shutdown, and joins its idle threads.
+    pub(crate) fn abandon(&self) {
+        self.0.flags().seal();
+        self.dispose(close::abandon(&self.0));
+    }
+
+    /// Waits for the pool's tasks, and ends the model. What follows may look, but explores no order.
+    pub(crate) fn finish(&self) {
+        self.wait_idle();
+        loom::skip_branch();
+        self.abandon();
+    }
+
+    fn dispose(&self, leftovers: close::Leftovers) {
+        dispose([(&self.0, leftovers)].into_iter());
     }
 }
 
-/// True if the task was accepted.
-pub(crate) fn execute(pool: &Pool, task: impl FnOnce() + Send + 'static) -> bool {
-    pool.submit(Plain(task), Location::caller(), None, Door::Any).is_ok()
-}
-
-pub(crate) fn submit(
-    pool: &Pool,
-    task: impl FnOnce() + Send + 'static,
-) -> Arc<Outcome<ValueCell<()>>> {
-    let outcome = Arc::<Outcome<ValueCell<()>>>::default();
-    let body = Submitted { task, outcome: Arc::clone(&outcome) };
-    assert!(pool.submit(body, Location::caller(), Some(&*outcome), Door::Any).is_ok());
-    outcome
-}
-
-pub(crate) fn close(pools: &[&Pool]) {
-    let closed_at = Instant::now();
-    let terms = Terms { reach: Reach::Registry, follow_ups: true, closed_at, deadline: None };
-    pools.iter().for_each(|pool| pool.close(terms));
-    pools.iter().for_each(|pool| dispose(retry(|| pool.try_settle())));
+pub(crate) fn close_all(pools: &[&Pool]) {
+    let (closed_at, deadline) = (Instant::now(), after(GRACE));
+    let terms = Terms { reach: Reach::Registry, follow_ups: true, closed_at, deadline };
+    pools.iter().for_each(|pool| pool.0.close(terms));
+    pools.iter().for_each(|pool| pool.dispose(close::apply_close(&pool.0)));
 }
 
 /// One look, which is right if it says yes.
 pub(crate) fn looks_quiet(pools: &[&Pool]) -> bool {
-    is_quiet(|| pools.iter().map(|&pool| Arc::clone(pool)).collect()) == Some(true)
+    is_quiet(|| pools.iter().map(|pool| Arc::clone(&pool.0)).collect())
 }
 
-pub(crate) fn wait_until_drained(pool: &Pool) {
-    Parker::block_on(None, |bell| match retry(|| pool.try_tally(Some((0, bell)))).will_ring {
-        true => Poll::Pending,
-        false => Poll::Ready(()),
-    });
+/// Two tasks, of which the first cannot end before the second has run.
+pub(crate) fn blocker_and_releaser() -> (impl FnOnce() + Send, impl FnOnce() + Send) {
+    let released = Arc::new(Latch::new());
+    let awaited = Arc::clone(&released);
+    (move || _ = awaited.wait(None), move || released.set())
 }
 
-pub(crate) fn pass_deadline(pool: &Pool) {
-    pool.state.cut();
-    dispose(pool.drop_queued(pool.tell_running()));
-}
+/// What has happened, in order. Loom does not see it, so it orders nothing.
+#[derive(Clone, Default)]
+pub(crate) struct Events(Arc<Mutex<Vec<&'static str>>>);
 
-/// Ends a pool's shutdown, and joins its idle threads.
-pub(crate) fn give_up(pool: &Pool) {
-    pool.state.seal();
-    dispose(pool.give_up());
-}
-
-/// Lets a model end.
-pub(crate) fn stop(pool: &Pool) {
-    assert!(pool.wait_idle(None));
-    give_up(pool);
-}
-
-fn retry<T>(attempt: impl Fn() -> Option<T>) -> T {
-    loop {
-        match attempt() {
-            Some(result) => return result,
-            None => loom::thread::yield_now(),
-        }
+impl Events {
+    pub(crate) fn note(&self, event: &'static str) {
+        self.0.lock().unwrap().push(event);
     }
-}
 
-fn dispose(fallout: Fallout) {
-    let lines = fallout.lines.into_iter().flat_map(|line| line.into_values());
-    fallout.workers.into_iter().chain(fallout.wakers).chain(lines).for_each(Waker::wake);
-    fallout.awaited.iter().for_each(|outcome| outcome.wake());
-    for job in fallout.dropped.into_iter().flatten() {
-        job.describe().1.filter(|it| it.resolve(Fate::Dropped)).inspect(|it| it.wake());
-        job.discard();
+    /// Gives loom the chance to run any other thread's slow event first.
+    pub(crate) fn note_slowly(&self, event: &'static str) {
+        drop(machine::only::<loom::sync::Mutex<()>>().lock());
+        self.note(event);
     }
-    fallout.threads.into_iter().for_each(|thread| thread.join().unwrap());
+
+    pub(crate) fn task(&self) -> impl FnOnce() + Send + use<> {
+        let events = self.clone();
+        move || events.note("run")
+    }
+
+    pub(crate) fn list(&self) -> Vec<&'static str> {
+        self.0.lock().unwrap().clone()
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        self.list().len() as u64
+    }
 }

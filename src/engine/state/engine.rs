@@ -14,7 +14,7 @@ use crate::error::RejectReason;
 use crate::job::CancelToken;
 use crate::ledger::{AtomicStage, Reach, Stage};
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use crate::sync::{Latch, Mutex, unique_id};
+use crate::sync::{Latch, Mutex, thread, unique_id};
 use crate::sys::fork::ForkGeneration;
 use crate::timer::Alarm;
 
@@ -206,7 +206,7 @@ impl Engine {
     /// that looks in a loop could otherwise keep a shutdown from them for seconds.
     pub(in crate::engine) fn give_way(&self) {
         if self.urgent.load(Ordering::Relaxed) > 0 {
-            std::thread::sleep(Duration::from_micros(100));
+            thread::sleep(Duration::from_micros(100));
         }
     }
 
