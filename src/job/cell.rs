@@ -4,11 +4,12 @@
 //! pool and the handle have both let go, the cell is empty: freeing a task runs no user code.
 
 use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::options::Unfinished;
 use super::task::{Body, Taken};
 use super::work::{Origin, Ran, Step, Work, drop_result};
-use crate::contain::{Payload, contain};
+use crate::contain::Payload;
 use crate::ledger::Ending;
 use crate::sync::Mutex;
 
@@ -105,11 +106,14 @@ impl<W: Work<Output: Send>> Body for Cell<W> {
     }
 
     fn discard(&self, why: Unfinished) -> bool {
-        self.take_work().is_some_and(|work| {
-            let is_rescued = work.discard(why);
-            self.put(Content::Empty);
-            is_rescued
-        })
+        // No closure here: what an argument borrows must outlive the call, and a scope may end as soon
+        // as the cell is empty.
+        let Some(work) = self.take_work() else {
+            return false;
+        };
+        let is_rescued = work.discard(why);
+        self.put(Content::Empty);
+        is_rescued
     }
 
     fn clear(&self) -> Taken {
@@ -121,10 +125,8 @@ impl<W: Work<Output: Send>> Body for Cell<W> {
         drop(slot);
         match content {
             Content::Result(Err(payload)) => Taken::Panic(payload),
-            other => {
-                contain("the destructor of a task or of its value", || drop(other));
-                Taken::All
-            }
+            other => catch_unwind(AssertUnwindSafe(|| drop(other)))
+                .map_or_else(Taken::Panic, |()| Taken::All),
         }
     }
 }

@@ -31,7 +31,7 @@ pub(crate) trait Body: Send + Sync {
 pub(crate) enum Taken {
     /// Nothing of the work is left anywhere.
     All,
-    /// The same, and the task had panicked with this.
+    /// The same, and the task, or a destructor, panicked with this.
     Panic(Payload),
     InUse,
 }

@@ -110,26 +110,25 @@ impl<T> TaskHandle<T> {
 
     #[inline]
     fn take(&mut self) -> Result<T, JoinError> {
-        let result = result_of(&self.task);
+        let result =
+            result_of(&self.task).expect("a `TaskHandle` was used after it gave its result");
         // An abandoned task may yet leave a value.
         self.has_value = matches!(result, Err(JoinError::Abandoned));
         result
     }
 }
 
-/// Takes the result of a task whose handle has resolved.
+/// Takes the result of a task whose handle has resolved. `None` if it has been taken.
 #[inline]
-pub(super) fn result_of<T>(task: &Task<dyn Joinable<T> + '_>) -> Result<T, JoinError> {
-    match task.resolution().expect("the handle has resolved") {
+pub(super) fn result_of<T>(task: &Task<dyn Joinable<T> + '_>) -> Option<Result<T, JoinError>> {
+    Some(match task.resolution().expect("the handle has resolved") {
         Resolution::Withdrawn => Err(JoinError::Cancelled),
         Resolution::Dropped => Err(JoinError::Dropped),
         Resolution::Abandoned => Err(JoinError::Abandoned),
         Resolution::Ran => {
-            let result = task.body().take_result();
-            let result = result.expect("a `TaskHandle` was used after it gave its result");
-            result.map_err(|payload| JoinError::Panicked(Panic::new(payload)))
+            task.body().take_result()?.map_err(|payload| JoinError::Panicked(Panic::new(payload)))
         }
-    }
+    })
 }
 
 impl<T> Future for TaskHandle<T> {

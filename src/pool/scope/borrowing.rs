@@ -8,35 +8,63 @@
 //! 3. `Task::clear` waits until a cell is not in use, and then empties it for good. After that the
 //!    pool may keep the task as long as it likes: running, discarding or freeing it touches nothing
 //!    that is borrowed.
-//! 4. A task leaves the list only to be cleared, and `with` does not end, by return or by panic,
-//!    before the list is empty. Nobody can add to it afterwards: that takes a `'scope` reference, and
-//!    whatever could still hold one has been cleared.
+//! 4. A task leaves the list only to be cleared: by `with`, or by a caller of `add`, which is the body
+//!    or a task that is in use. `with` does not end, by return or by panic, before all are cleared.
+//!    Nobody can add one afterwards: that takes a `'scope` reference, and whatever could still hold
+//!    one is gone.
+//! 5. A forked child has none of the threads that would use the tasks, and its pool touches none of
+//!    them again. There they are leaked instead.
 //!
-//! None of this relies on a handle, which resolves before its task's captures are dropped, and which
-//! may be leaked.
+//! None of this relies on a handle, which may resolve before its task's captures are dropped, and
+//! which may be leaked.
 
 #![allow(unsafe_code)]
 
-use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::{mem, process};
 
+use super::list::List;
 use super::progress::Progress;
-use crate::job::{Body, Task, TaskRef};
+use crate::error::JoinError;
+use crate::job::{Body, Resolution, Task, TaskRef};
 use crate::sync::Mutex;
 
-/// How many tasks are waited for, or cleared early, at a time.
+/// How many tasks are waited for at a time.
 const AT_ONCE: usize = 64;
 
 /// Tasks that may borrow from the caller of [`Pool::scope`](crate::Pool::scope). They may hand more
 /// tasks to the same scope.
 ///
 /// As for [`std::thread::Scope`], `'scope` is the time in which the tasks may run, and `'env` that of
-/// whatever they borrow.
+/// whatever they borrow. A task cannot borrow what ends with the body:
+///
+/// ```compile_fail,E0373
+/// pool_factory::PoolFactory::get("cpu").scope(|scope| {
+///     let local = 7;
+///     scope.execute(|| println!("{local}")).unwrap();
+/// });
+/// ```
+///
+/// Two tasks cannot change the same value:
+///
+/// ```compile_fail,E0499
+/// let mut total = 0;
+/// pool_factory::PoolFactory::get("cpu").scope(|scope| {
+///     scope.execute(|| total += 1).unwrap();
+///     scope.execute(|| total += 2).unwrap();
+/// });
+/// ```
+///
+/// And the scope cannot be kept for later:
+///
+/// ```compile_fail,E0521
+/// let mut kept = None;
+/// pool_factory::PoolFactory::get("cpu").scope(|scope| kept = Some(scope));
+/// ```
 pub struct Scope<'scope, 'env: 'scope> {
-    /// Those that have not been cleared, oldest first.
-    tasks: Mutex<VecDeque<TaskRef>>,
+    /// Those that have not been waited for.
+    tasks: &'scope Mutex<List>,
     pub(super) progress: &'scope Progress,
     // Invariant, or a task could borrow for less than the scope lasts.
     scope: PhantomData<&'scope mut &'scope ()>,
@@ -57,22 +85,54 @@ pub(super) fn with<'env, R>(
     progress: &Progress,
     body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R,
 ) -> R {
-    let scope = Scope { tasks: Mutex::default(), progress, scope: PhantomData, env: PhantomData };
+    let tasks = Mutex::default();
+    let scope = Scope { tasks: &tasks, progress, scope: PhantomData, env: PhantomData };
     let guard = AbortOnUnwind;
     let result = body(&scope);
+    if progress.engine().is_forked() {
+        let tasks = tasks.into_inner();
+        if !tasks.is_empty() {
+            progress.fail(JoinError::Abandoned);
+        }
+        mem::forget(tasks);
+    } else {
+        // Dropping a value may add a task.
+        while !scope.tasks.lock().is_empty() {
+            clear(progress, wait_for_all(&scope));
+        }
+    }
+    mem::forget(guard);
+    result
+}
+
+/// Empties the list. Gives the tasks that have run and are not cleared yet: a task's value must stay
+/// for as long as another task could ask for it through its handle.
+fn wait_for_all(scope: &Scope<'_, '_>) -> List {
+    let mut with_values = List::default();
     loop {
         // They stay on the list while they are waited for, so that a cancel finds them.
         let oldest: Vec<_> = scope.tasks.lock().iter().take(AT_ONCE).cloned().collect();
         if oldest.is_empty() {
-            break;
+            return with_values;
         }
-        progress.wait_for(&oldest);
-        oldest.iter().for_each(|task| progress.note_cleared(task, task.clear()));
+        scope.progress.wait_for(&oldest);
         // Our clones have kept `add` from taking them, so they are still the first.
-        scope.tasks.lock().drain(..oldest.len());
+        scope.tasks.lock().remove_first(oldest.len());
+        for task in oldest {
+            match task.resolution() {
+                Some(Resolution::Ran) => clear(scope.progress, with_values.push(task)),
+                _ => clear(scope.progress, [task]),
+            }
+        }
+    }
+}
+
+fn clear(progress: &Progress, tasks: impl IntoIterator<Item = TaskRef>) {
+    let guard = AbortOnUnwind;
+    for task in tasks {
+        progress.note_cleared(&task, task.clear());
     }
     mem::forget(guard);
-    result
 }
 
 /// Gives the task in a form that a pool can hold.
@@ -82,28 +142,12 @@ pub(super) fn add<'scope>(
 ) -> TaskRef {
     // SAFETY: only the lifetime changes. The top of this file says why it is not outlived.
     let task = unsafe { mem::transmute::<Arc<Task<dyn Body + 'scope>>, TaskRef>(task) };
-    let mut tasks = scope.tasks.lock();
-    // A long scope must not keep every task that it ever had. Those that only the list has are over.
-    let mut ended = Vec::new();
-    if tasks.len() == tasks.capacity() && tasks.len() >= AT_ONCE {
-        let all = mem::take(&mut *tasks);
-        let mut kept = VecDeque::new();
-        for task in all {
-            if Arc::strong_count(&task) == 1 { ended.push(task) } else { kept.push_back(task) }
-        }
-        kept.reserve(kept.len().max(4 * AT_ONCE));
-        *tasks = kept;
-    }
-    tasks.push_back(task.clone());
-    drop(tasks);
-    // The caller is the body, or a task that is in use, so `with` waits for this too.
-    let guard = AbortOnUnwind;
-    ended.iter().for_each(|task| scope.progress.note_cleared(task, task.clear()));
-    mem::forget(guard);
+    let ended = scope.tasks.lock().push(task.clone());
+    clear(scope.progress, ended);
     task
 }
 
-/// The tasks that have not been cleared.
+/// The tasks that have not been waited for.
 pub(super) fn tasks(scope: &Scope<'_, '_>) -> Vec<TaskRef> {
     scope.tasks.lock().iter().cloned().collect()
 }

@@ -1,6 +1,7 @@
 //! Tasks that borrow. `borrowing` has the one `unsafe` step, and the argument for it.
 
 mod borrowing;
+mod list;
 mod progress;
 
 use std::marker::PhantomData;
@@ -107,9 +108,16 @@ impl<'scope> Scope<'scope, '_> {
         T: Send + 'scope,
     {
         let (progress, options) = (self.progress, Options::default());
-        if progress.is_cancelled() {
-            progress.fail(JoinError::Cancelled);
-            let refusal = Refusal::uncounted(RejectReason::Cancelled);
+        let refused = match progress.is_cancelled() {
+            true => Some((RejectReason::Cancelled, JoinError::Cancelled)),
+            false if progress.engine().is_forked() => {
+                Some((RejectReason::Forked, JoinError::Rejected(RejectReason::Forked)))
+            }
+            false => None,
+        };
+        if let Some((reason, error)) = refused {
+            progress.fail(error);
+            let refusal = Refusal::uncounted(reason);
             return Err(ScopedRejected(HandedBack::new(refusal, task), PhantomData));
         }
         let typed = new_task(Once(task), site, &options, true);
@@ -143,6 +151,12 @@ impl fmt::Debug for Scope<'_, '_> {
 }
 
 /// The way to the value of a task of a [`Scope`]. Dropping it lets the task run.
+///
+/// It may go to another task of the scope, but it cannot leave the scope:
+///
+/// ```compile_fail
+/// let handle = pool_factory::PoolFactory::get("cpu").scope(|scope| scope.submit(|| 7).unwrap());
+/// ```
 pub struct ScopedHandle<'scope, T> {
     progress: &'scope Progress,
     typed: Arc<Task<dyn Joinable<T> + 'scope>>,
@@ -157,7 +171,8 @@ impl<T> ScopedHandle<'_, T> {
     /// If the task panicked, or was cancelled, dropped or abandoned. The scope then fails too.
     pub fn join(self) -> Result<T, JoinError> {
         join::wait(self.progress.engine(), &self.erased).map_err(|_| JoinError::Deadlock)?;
-        let result = result_of(&self.typed);
+        // Only the destructor of another task's value can come so late that this value is gone.
+        let result = result_of(&self.typed).unwrap_or(Err(JoinError::Dropped));
         if let Err(JoinError::Panicked(panic)) = &result {
             let copy = Panic::new(Box::new(panic.message().to_owned()));
             self.progress.fail(JoinError::Panicked(copy));
@@ -191,6 +206,10 @@ impl<T> fmt::Debug for ScopedHandle<'_, T> {
 /// A task that a [`Scope`] refused, handed back with the reason.
 ///
 /// It cannot leave the scope, but `?` turns it into an [`Error`] or a `Box<dyn Error>`, which can.
+///
+/// ```compile_fail
+/// let refusal = pool_factory::PoolFactory::get("cpu").scope(|scope| scope.execute(|| ()));
+/// ```
 pub struct ScopedRejected<'scope, F>(HandedBack<F>, PhantomData<&'scope ()>);
 
 impl<F> ScopedRejected<'_, F> {
