@@ -11,6 +11,10 @@ use crate::config::OnShutdown;
 use crate::job::{Awaited, Place, Ran, Resolution, SlotId, Task, TaskRef};
 use crate::ledger::{Ending, Entry, Period, Site};
 
+/// Tasks that wait for a sweep are delayed until this time, which is later than any timer's and still
+/// fits in a `Place`.
+const AFTER_SWEEP: Time = Time::from_nanos(u64::MAX >> 3);
+
 /// The ending of a run that leaves nothing to do but `finish`, which needs only the main lock.
 #[inline(always)]
 pub(super) fn simple_ending(ran: Ran, task: Option<&TaskRef>) -> Option<Ending> {
@@ -107,6 +111,9 @@ fn retry(locked: &mut Locked<'_>, task: TaskRef, due: Time) {
     if !locked.stage().needs_workers() {
         return drop_task(locked, task, Ending::Overdue);
     }
+    if task.expiry().is_some_and(|expiry| expiry <= locked.engine().now()) {
+        return drop_task(locked, task, Ending::Expired);
+    }
     task.mark_retried();
     watch_expiry(locked, &task);
     // A retry is no follow-up, so `Discard` drops it as it does a timer.
@@ -133,6 +140,9 @@ pub(super) fn queue(
     discards_delayed: bool,
 ) {
     let due = due.filter(|&due| due > locked.engine().now());
+    if due.is_none() && waits_for_sweep(locked, &task) {
+        return locked.queue.push_delayed(task, AFTER_SWEEP);
+    }
     let dropped = match due {
         _ if locked.stage().is_open() => None,
         Some(_) if discards_delayed => Some(Ending::Discarded),
@@ -142,6 +152,10 @@ pub(super) fn queue(
     };
     match (dropped, due) {
         (Some(ending), _) => {
+            if let Some(due) = due {
+                // This tells `release` that it has not taken a place in its key's order.
+                task.set_place(Place::Delayed(due));
+            }
             locked.queue.forget_expiry(&task);
             drop_task(locked, task, ending);
         }
@@ -150,6 +164,25 @@ pub(super) fn queue(
             let arrived = locked.inbox().sample();
             locked.queue.push(task, arrived);
         }
+    }
+}
+
+/// Whether the task might be behind one that the drain has dropped. Which keys that has happened to
+/// is known only after the sweep.
+fn waits_for_sweep(locked: &Locked<'_>, task: &Task) -> bool {
+    let is_behind = |key| {
+        let keys = locked.queue.keys();
+        keys.tasks_of(key) > 1 && !keys.holder(key).is_some_and(|holder| task.is(holder))
+    };
+    locked.rescues.expects_batch() && task.key().is_some_and(is_behind)
+}
+
+/// Notes that a sweep has released all the tasks of a batch.
+pub(super) fn after_sweep(locked: &mut Locked<'_>) {
+    locked.rescues.note_batch_searched();
+    let (_, waiting) = locked.queue.take_delayed_from(AFTER_SWEEP).into_parts();
+    for task in waiting {
+        queue(locked, task, None, false);
     }
 }
 

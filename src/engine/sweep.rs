@@ -70,7 +70,7 @@ impl Sweep {
                 user_code.extend(locked.unlock_and_take_user_code());
             }
             let mut locked = Locked::new(&self.engine);
-            locked.rescues.note_batch_searched();
+            end::after_sweep(&mut locked);
             user_code.extend(locked.unlock_and_take_user_code());
         }
         user_code

@@ -21,6 +21,8 @@ pub struct Backoff {
     retries_left: u32,
     next: Duration,
     limit: Duration,
+    /// Whether `limit` was asked for. If not, it gives way to a longer first delay.
+    has_limit: bool,
     jitter: bool,
 }
 
@@ -31,6 +33,7 @@ impl Backoff {
             retries_left: retries,
             next: Duration::from_millis(100),
             limit: Duration::from_secs(30),
+            has_limit: false,
             jitter: true,
         }
     }
@@ -40,9 +43,9 @@ impl Backoff {
         Self { next: delay, ..self }
     }
 
-    /// The longest delay. The default is 30 s.
+    /// The longest delay. The default is 30 s, or the first delay if that is longer.
     pub const fn limit(self, delay: Duration) -> Self {
-        Self { limit: delay, ..self }
+        Self { limit: delay, has_limit: true, ..self }
     }
 
     /// Whether to shorten each delay at random. It is on by default.
@@ -56,8 +59,8 @@ impl Iterator for Backoff {
 
     fn next(&mut self) -> Option<Duration> {
         self.retries_left = self.retries_left.checked_sub(1)?;
-        let delay = self.next.min(self.limit);
-        self.next = delay.saturating_mul(2);
+        let delay = if self.has_limit { self.next.min(self.limit) } else { self.next };
+        self.next = delay.saturating_mul(2).min(self.limit.max(delay));
         let share = if self.jitter { fastrand::f64() / 4.0 } else { 0.0 };
         Some(delay - delay.mul_f64(share))
     }

@@ -1,9 +1,9 @@
 //! A task that the pool can find again: where it is, how its handle resolved, and who waits for it.
 
+use std::ptr;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
-use std::{mem, ptr};
 
 use super::key::KeyId;
 use super::options::{Cadence, Options, Priority, Unfinished};
@@ -105,7 +105,8 @@ pub(crate) struct Task<B: ?Sized = dyn Body> {
     has_rescue: bool,
     is_stored: bool,
     progress: AtomicU8,
-    waiters: Mutex<Waiters>,
+    /// Boxed, since few tasks are ever waited for.
+    waiters: Mutex<Option<Box<Waiters>>>,
     body: B,
 }
 
@@ -276,7 +277,8 @@ impl<B: ?Sized> Task<B> {
     }
 
     pub(crate) fn wake(&self) {
-        let Waiters { future, threads } = mem::take(&mut *self.waiters.lock());
+        let Waiters { future, threads } =
+            self.waiters.lock().take().map(|it| *it).unwrap_or_default();
         threads.into_iter().for_each(Waker::wake);
         if let Some(future) = future {
             wake(future);
@@ -289,18 +291,18 @@ impl<B: ?Sized> Task<B> {
             return Poll::Ready(());
         }
         let waker = waker.clone();
-        let _replaced = self.waiters.lock().future.replace(waker);
+        let _replaced = self.waiters.lock().get_or_insert_default().future.replace(waker);
         self.mark_awaited(AWAITED_BY_FUTURE)
     }
 
     /// Gives back the waker of a future that is going away.
     pub(crate) fn take_waker(&self) -> Option<Waker> {
-        self.waiters.lock().future.take()
+        self.waiters.lock().as_mut()?.future.take()
     }
 
     /// For a waker of this crate. Each call adds one.
     pub(crate) fn notify(&self, waker: Waker) -> Poll<()> {
-        self.waiters.lock().threads.push(waker);
+        self.waiters.lock().get_or_insert_default().threads.push(waker);
         self.mark_awaited(AWAITED_BY_THREAD)
     }
 
@@ -312,8 +314,10 @@ impl<B: ?Sized> Task<B> {
             Some(_) if self.is_resolved() => Poll::Ready(()),
             Some(_) => Poll::Pending,
         });
-        if let Some(added) = added.filter(|_| !self.is_resolved()) {
-            self.waiters.lock().threads.retain(|waker| waker.data() != added.data());
+        if let Some(added) = added.filter(|_| !self.is_resolved())
+            && let Some(waiters) = &mut *self.waiters.lock()
+        {
+            waiters.threads.retain(|waker| waker.data() != added.data());
         }
         self.is_resolved()
     }

@@ -1,22 +1,25 @@
 //! Running a task in the `tracing` span, and under the subscriber, that it was submitted in.
 
+use std::borrow::Borrow;
+
 use super::options::Unfinished;
 use super::trace_context::TraceContext;
 use super::work::{Origin, Step, Work};
 
-pub(crate) struct Traced<W> {
-    pub(crate) context: Option<TraceContext>,
+/// A task that may wait for long has its context in a box, so that it pays little for having none.
+pub(crate) struct Traced<W, C = TraceContext> {
+    pub(crate) context: Option<C>,
     pub(crate) work: W,
 }
 
-fn within<R>(context: Option<&TraceContext>, f: impl FnOnce() -> R) -> R {
+fn within<R>(context: Option<&impl Borrow<TraceContext>>, f: impl FnOnce() -> R) -> R {
     match context {
-        Some(context) => context.enter(f),
+        Some(context) => context.borrow().enter(f),
         None => f(),
     }
 }
 
-impl<W: Work> Work for Traced<W> {
+impl<W: Work, C: Borrow<TraceContext> + Send> Work for Traced<W, C> {
     type Output = W::Output;
 
     fn run(self, origin: Origin<'_>) -> Step<Self> {

@@ -132,7 +132,7 @@ pub(super) async fn closure_async<W: Work + 'static>(
 }
 
 /// A task whose work has a known type.
-pub(super) type Typed<W> = Arc<Task<Cell<Traced<W>>>>;
+pub(super) type Typed<W> = Arc<Task<Cell<Traced<W, Box<TraceContext>>>>>;
 
 /// Makes a task, which has not been handed over yet.
 #[inline]
@@ -148,7 +148,8 @@ pub(super) fn new_task<W: Work>(
     } else {
         TraceContext::current()
     };
-    Arc::new(Task::new(Cell::new(Traced { context, work }, has_handle), site, options, has_rescue))
+    let work = Traced { context: context.map(Box::new), work };
+    Arc::new(Task::new(Cell::new(work, has_handle), site, options, has_rescue))
 }
 
 /// Hands over a task. If it is refused, [`take_back`] gives its work.

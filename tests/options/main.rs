@@ -10,4 +10,17 @@ mod backends;
 #[path = "../features/observers.rs"]
 mod observers;
 
+#[allow(dead_code)]
+#[path = "../memory/counting.rs"]
+mod counting;
+mod trace;
+
+mod combinations;
+mod drain;
+mod expiry;
+mod keys;
+mod memory;
+mod pools;
+mod priorities;
+mod retries;
 mod scope;

@@ -115,7 +115,8 @@ impl Keys {
             task.set_place(Place::BehindKey(self.next_position));
             self.waiting += 1;
         }
-        let line = self.lines.entry(key).or_default();
+        // Most lines stay short, and there may be a million.
+        let line = self.lines.entry(key).or_insert_with(|| Line::with_capacity(1));
         line.push_back((self.next_position, task));
         if line.len() == LONG_LINE {
             self.long_lines.insert(key);

@@ -156,7 +156,8 @@ impl Queue {
     /// Moves the task that should start next into `job`. False if none is ready.
     #[inline(always)]
     pub(crate) fn pop_into(&mut self, job: &mut Job) -> bool {
-        let priority = match self.high.is_empty() && self.low.is_empty() {
+        let is_simple = self.high.is_empty() && self.low.is_empty() && self.skips == [0; 2];
+        let priority = match is_simple {
             true => Priority::Normal,
             false => self.choose_level(),
         };

@@ -59,6 +59,10 @@ impl Rescues {
         self.batches += 1;
     }
 
+    pub(crate) fn expects_batch(&self) -> bool {
+        self.batches > 0
+    }
+
     pub(crate) fn note_batch_searched(&mut self) {
         self.batches -= 1;
     }
