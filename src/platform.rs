@@ -5,14 +5,20 @@
 
 pub(crate) use std::hint::spin_loop;
 use std::sync::LazyLock;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 pub(crate) use std::{sync, thread};
 
 pub(crate) use parking::{Parker, Unparker};
+pub(crate) use spin::mutex::{SpinMutex, SpinMutexGuard as SpinGuard};
 
 /// Whether waiting in a busy loop can pay. On one core it only delays the thread that is waited for.
 pub(crate) fn can_spin() -> bool {
     crate::sys::threads::process_cores() > 1
+}
+
+/// Stays away from a lock whose holder has lost its core.
+pub(crate) fn sleep_for_lock<T>(_: &SpinMutex<T>, time: Duration) {
+    thread::sleep(time);
 }
 
 /// Nanoseconds since the first call.

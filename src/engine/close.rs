@@ -13,7 +13,7 @@ use crate::backend::PoolThread;
 use crate::config::OnShutdown;
 use crate::job::{Awaited, Callback, Resolution, SlotId};
 use crate::ledger::{Books, Ending, Period};
-use crate::sync::{Guard, Unparker, unique_id};
+use crate::sync::{HotGuard, Unparker, unique_id};
 use crate::timer;
 
 type Later = Box<dyn Iterator<Item = UserCode> + Send>;
@@ -62,7 +62,7 @@ fn lock(engine: &Arc<Engine>) -> Locked<'_> {
     engine.urgently(|| Locked::new(engine))
 }
 
-fn lock_state(engine: &Engine) -> Guard<'_, PoolState> {
+fn lock_state(engine: &Engine) -> HotGuard<'_, PoolState> {
     engine.urgently(|| engine.state().lock())
 }
 

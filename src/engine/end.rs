@@ -8,19 +8,18 @@ use super::queue::{Batch, Victim};
 use super::state::{Line, Locked, PoolState, UserCode, Vacated};
 use crate::clock::Time;
 use crate::config::OnShutdown;
-use crate::job::{Awaited, Place, Ran, Resolution, SlotId, Task, TaskRef};
+use crate::job::{Awaited, KeyId, Place, Ran, Resolution, SlotId, Task, TaskRef};
 use crate::ledger::{Ending, Entry, Period, Site};
 
 /// Tasks that wait for a sweep are delayed until this time, which is later than any timer's and still
 /// fits in a `Place`.
 const AFTER_SWEEP: Time = Time::from_nanos(u64::MAX >> 3);
 
-/// The ending of a run that leaves nothing to do but `finish`, which needs only the main lock.
+/// The ending of a run that leaves nothing to do but `finish`, and to leave the task's key.
 #[inline(always)]
-pub(super) fn simple_ending(ran: Ran, task: Option<&TaskRef>) -> Option<Ending> {
-    let is_simple = task.is_none_or(|task| task.key().is_none() && !task.is_repeat());
+pub(super) fn simple_ending(ran: Ran, task: &Task) -> Option<Ending> {
     match ran {
-        Ran::Ended(ending) if is_simple => Some(ending),
+        Ran::Ended(ending) if !task.is_repeat() => Some(ending),
         _ => None,
     }
 }
@@ -294,7 +293,16 @@ pub(super) fn after_rescue(locked: &mut Locked<'_>, task: &Task, entry: Entry, h
     leave_key(locked, task);
 }
 
-fn leave_key(locked: &mut Locked<'_>, task: &Task) {
+/// What `leave_key` comes to while the pool is open and nobody waits for room. It needs only the main
+/// lock, for a worker that goes on to its next task. True if a task of the key has become ready.
+#[inline]
+pub(super) fn leave_key_quietly(state: &mut PoolState, task: &Task, key: KeyId) -> bool {
+    let next = state.queue.keys_mut().pass_on(key, task);
+    state.queue.keys_mut().uncount(key);
+    next.map(|next| state.queue.push_ready(next, None)).is_some()
+}
+
+pub(super) fn leave_key(locked: &mut Locked<'_>, task: &Task) {
     if let Some(key) = task.key() {
         pass_key_on(locked, task);
         locked.queue.keys_mut().uncount(key);

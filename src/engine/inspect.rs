@@ -189,7 +189,7 @@ pub(crate) fn take_unreported(engine: &Engine) -> Vec<LostWork> {
 fn visit(engine: &Engine, first: SlotId, mut f: impl FnMut(SlotId, &mut Slot) -> bool) {
     let mut next = Some(first);
     while let Some(first) = next {
-        next = engine.state().lock_with_back_off().slots.visit_batch(first, &mut f);
+        next = engine.state().lock().slots.visit_batch(first, &mut f);
     }
 }
 

@@ -1,7 +1,8 @@
 //! Where a [`Task`](super::Task) keeps its work, and later its result.
 //!
 //! Whoever takes the work out runs or discards it, so it can never meet two fates. By the time the
-//! pool and the handle have both let go, the cell is empty: freeing a task runs no user code.
+//! pool and the handle have both let go, the cell holds nothing with a destructor: freeing a task
+//! runs no user code.
 
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,21 +12,17 @@ use super::task::{Body, Taken};
 use super::work::{Origin, Ran, Step, Work, drop_result};
 use crate::contain::Payload;
 use crate::ledger::Ending;
-use crate::sync::Mutex;
+use crate::sync::HotLock;
 
-pub(crate) struct Cell<W: Work>(Mutex<Slot<W>>);
+pub(crate) struct Cell<W: Work>(HotLock<Content<W>>);
 
-struct Slot<W: Work> {
-    content: Content<W>,
-    /// Whether a handle may still ask for the result.
-    is_wanted: bool,
-}
-
+/// The flags say whether a handle may still ask for the result.
 enum Content<W: Work> {
-    Work(W),
+    Work(W, bool),
     /// A thread has taken the work, and has not yet dropped or put back all that came of it.
-    InUse,
-    Result(Result<W::Output, Payload>),
+    InUse(bool),
+    Value(W::Output),
+    Panic(Payload),
     Empty,
 }
 
@@ -40,43 +37,50 @@ pub(crate) trait Joinable<T>: Body {
 impl<W: Work> Cell<W> {
     #[inline]
     pub(crate) fn new(work: W, is_wanted: bool) -> Self {
-        Self(Mutex::new(Slot { content: Content::Work(work), is_wanted }))
+        Self(HotLock::new(Content::Work(work, is_wanted)))
     }
 
     /// The work of a task that no pool has taken.
     pub(crate) fn take_back(&self) -> W {
         let work = self.take_work().expect("a refused task has its work");
-        self.put(Content::Empty);
+        self.mark_empty();
         work
     }
 
     /// Leaves the cell in use.
     #[inline]
     fn take_work(&self) -> Option<W> {
-        let content = &mut self.0.lock().content;
-        match mem::replace(content, Content::InUse) {
-            Content::Work(work) => Some(work),
-            other => {
-                *content = other;
-                None
-            }
+        let mut content = self.0.lock();
+        let Content::Work(_, is_wanted) = *content else {
+            return None;
+        };
+        match mem::replace(&mut *content, Content::InUse(is_wanted)) {
+            Content::Work(work, _) => Some(work),
+            _ => None,
         }
     }
 
-    fn put(&self, content: Content<W>) {
-        self.0.lock().content = content;
+    #[inline]
+    fn mark_empty(&self) {
+        *self.0.lock() = Content::Empty;
     }
 }
 
 impl<W: Work> Content<W> {
     #[inline]
+    fn is_wanted(&self) -> bool {
+        matches!(self, Self::InUse(true))
+    }
+
+    #[inline]
     fn take_result(&mut self) -> Option<Result<W::Output, Payload>> {
+        if !matches!(self, Self::Value(_) | Self::Panic(_)) {
+            return None;
+        }
         match mem::replace(self, Self::Empty) {
-            Self::Result(result) => Some(result),
-            other => {
-                *self = other;
-                None
-            }
+            Self::Value(value) => Some(Ok(value)),
+            Self::Panic(payload) => Some(Err(payload)),
+            _ => None,
         }
     }
 }
@@ -88,18 +92,20 @@ impl<W: Work<Output: Send>> Body for Cell<W> {
         };
         match work.run(origin) {
             Step::Again(work, ran) => {
-                self.put(Content::Work(work));
+                let mut content = self.0.lock();
+                *content = Content::Work(work, content.is_wanted());
                 ran
             }
             Step::Done(result, ran) => {
-                let mut slot = self.0.lock();
-                if slot.is_wanted {
-                    slot.content = Content::Result(result);
+                let mut content = self.0.lock();
+                // A value that has no destructor can stay, wanted or not.
+                if content.is_wanted() || result.is_ok() && !mem::needs_drop::<W::Output>() {
+                    *content = result.map_or_else(Content::Panic, Content::Value);
                     return ran;
                 }
-                drop(slot);
+                drop(content);
                 let ran = drop_result(result, ran, origin);
-                self.put(Content::Empty);
+                self.mark_empty();
                 ran
             }
         }
@@ -112,19 +118,19 @@ impl<W: Work<Output: Send>> Body for Cell<W> {
             return false;
         };
         let is_rescued = work.discard(why);
-        self.put(Content::Empty);
+        self.mark_empty();
         is_rescued
     }
 
     fn clear(&self) -> Taken {
-        let mut slot = self.0.lock();
-        if matches!(slot.content, Content::InUse) {
+        let mut content = self.0.lock();
+        if matches!(*content, Content::InUse(_)) {
             return Taken::InUse;
         }
-        let content = mem::replace(&mut slot.content, Content::Empty);
-        drop(slot);
-        match content {
-            Content::Result(Err(payload)) => Taken::Panic(payload),
+        let left = mem::replace(&mut *content, Content::Empty);
+        drop(content);
+        match left {
+            Content::Panic(payload) => Taken::Panic(payload),
             other => catch_unwind(AssertUnwindSafe(|| drop(other)))
                 .map_or_else(Taken::Panic, |()| Taken::All),
         }
@@ -133,12 +139,14 @@ impl<W: Work<Output: Send>> Body for Cell<W> {
 
 impl<W: Work<Output: Send>> Joinable<W::Output> for Cell<W> {
     fn take_result(&self) -> Option<Result<W::Output, Payload>> {
-        self.0.lock().content.take_result()
+        self.0.lock().take_result()
     }
 
     fn detach(&self) -> Option<Result<W::Output, Payload>> {
-        let mut slot = self.0.lock();
-        slot.is_wanted = false;
-        slot.content.take_result()
+        let mut content = self.0.lock();
+        if let Content::Work(_, is_wanted) | Content::InUse(is_wanted) = &mut *content {
+            *is_wanted = false;
+        }
+        content.take_result()
     }
 }

@@ -30,4 +30,4 @@ pub(crate) use trace_context::TraceContext;
 pub(crate) use traced::Traced;
 pub use with_data::WithData;
 pub use work::Once;
-pub(crate) use work::{Detached, EitherOr, Fallible, Origin, Ran, Repeating, Step, Work};
+pub(crate) use work::{Detached, EitherOr, Fallible, Origin, Ran, Repeating, Work, run_once};

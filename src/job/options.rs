@@ -86,7 +86,18 @@ impl Options {
     /// Whether the task only has to be queued.
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {
-        self.key.is_none() && self.delay.is_none() && self.expire_after.is_none() && !self.is_stored
+        self.key.is_none() && !self.is_timed()
+    }
+
+    /// Whether the task can be accepted without a look at the pool's queue or its clock.
+    #[inline]
+    pub(crate) fn fits_inbox(&self) -> bool {
+        self.priority == Priority::Normal && !self.is_timed()
+    }
+
+    #[inline]
+    fn is_timed(&self) -> bool {
+        self.delay.is_some() || self.expire_after.is_some() || self.is_stored
     }
 }
 

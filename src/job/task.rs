@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+use smallvec::SmallVec;
+
 use super::key::KeyId;
 use super::options::{Cadence, Options, Priority, Unfinished};
 use super::work::{Origin, Ran};
@@ -12,7 +14,7 @@ use crate::clock::Time;
 use crate::contain::{Payload, wake};
 use crate::ledger::{Ending, Entry, Period, Site};
 use crate::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
-use crate::sync::{Mutex, block_on};
+use crate::sync::{HotLock, block_on};
 
 pub(crate) type TaskRef = Arc<Task>;
 
@@ -85,59 +87,61 @@ const AWAITED_BY_THREAD: u8 = 1;
 const AWAITED_BY_FUTURE: u8 = 2;
 const RESOLUTION_SHIFT: u8 = 2;
 
-/// `Task::expiry` of a task that has none.
-const NO_EXPIRY: u64 = u64::MAX - 1;
-
+/// What few tasks need is boxed. A task with a small closure then fits the sizes that allocators can
+/// free on another thread without a lock.
 pub(crate) struct Task<B: ?Sized = dyn Body> {
-    // These four are read and written under the pool's lock. They are atomic only so that the task
+    // These three are read and written under the pool's lock. They are atomic only so that the task
     // can be shared.
     place: AtomicU64,
     /// Counts up with the order of acceptance, to order tasks with equal times.
     number: AtomicU64,
-    expiry: AtomicU64,
     /// Whether it has run before.
     is_retried: AtomicBool,
 
     key: Option<KeyId>,
-    repeat: Option<Box<Repeat>>,
+    times: Option<Box<Times>>,
     site: Site,
     priority: Priority,
     has_rescue: bool,
     is_stored: bool,
     progress: AtomicU8,
-    /// Boxed, since few tasks are ever waited for.
-    waiters: Mutex<Option<Box<Waiters>>>,
+    waiters: HotLock<Option<Box<Waiters>>>,
     body: B,
 }
 
-struct Repeat {
-    cadence: Cadence,
-    /// When the latest run was due. Guarded by the pool's lock.
+/// The atomics are guarded by the pool's lock.
+#[derive(Default)]
+struct Times {
+    expiry: AtomicU64,
+    cadence: Option<Cadence>,
+    /// When a repeat's latest run was due.
     due: AtomicU64,
 }
 
 #[derive(Default)]
 struct Waiters {
     future: Option<Waker>,
-    threads: Vec<Waker>,
+    threads: SmallVec<[Waker; 1]>,
 }
 
 impl<B> Task<B> {
     #[inline]
     pub(crate) fn new(body: B, site: Site, options: &Options, has_rescue: bool) -> Self {
+        let expires =
+            options.expire_after.is_some() || options.cadence.is_some() || options.is_stored;
         Self {
             place: AtomicU64::new(0),
             number: AtomicU64::new(0),
-            expiry: AtomicU64::new(NO_EXPIRY),
             is_retried: AtomicBool::new(false),
             key: options.key,
-            repeat: options.cadence.map(|it| Box::new(Repeat { cadence: it, due: 0.into() })),
+            times: expires
+                .then(|| Box::new(Times { cadence: options.cadence, ..Times::default() })),
             site,
             priority: options.priority,
             has_rescue,
             is_stored: options.is_stored,
             progress: AtomicU8::new(0),
-            waiters: Mutex::default(),
+            waiters: HotLock::default(),
             body,
         }
     }
@@ -174,7 +178,7 @@ impl<B: ?Sized> Task<B> {
 
     #[inline]
     pub(crate) fn is_repeat(&self) -> bool {
-        self.repeat.is_some()
+        self.times.as_ref().is_some_and(|times| times.cadence.is_some())
     }
 
     #[inline]
@@ -193,12 +197,12 @@ impl<B: ?Sized> Task<B> {
     /// When the task is dropped if it is waiting. [`Time::MAX`] stands for the close of intake.
     #[inline]
     pub(crate) fn expiry(&self) -> Option<Time> {
-        let nanos = self.expiry.load(Ordering::Relaxed);
-        (nanos != NO_EXPIRY).then_some(Time::from_nanos(nanos))
+        Some(Time::from_nanos(self.times.as_ref()?.expiry.load(Ordering::Relaxed)))
     }
 
     pub(crate) fn set_expiry(&self, at: Time) {
-        self.expiry.store(at.as_nanos(), Ordering::Relaxed);
+        let times = self.times.as_ref().expect("its options give the task an expiry");
+        times.expiry.store(at.as_nanos(), Ordering::Relaxed);
     }
 
     #[inline]
@@ -212,8 +216,8 @@ impl<B: ?Sized> Task<B> {
 
     /// When a repeat is due again, after a run that has ended `now`.
     pub(crate) fn next_run(&self, now: Time) -> Option<Time> {
-        let Repeat { cadence, due } = self.repeat.as_deref()?;
-        Some(cadence.next(Time::from_nanos(due.load(Ordering::Relaxed)), now))
+        let Times { cadence, due, .. } = self.times.as_deref()?;
+        Some((*cadence)?.next(Time::from_nanos(due.load(Ordering::Relaxed)), now))
     }
 
     #[inline]
@@ -223,8 +227,8 @@ impl<B: ?Sized> Task<B> {
             Place::Ready(position) => (1, position),
             Place::BehindKey(position) => (2, position),
             Place::Delayed(due) => {
-                if let Some(repeat) = &self.repeat {
-                    repeat.due.store(due.as_nanos(), Ordering::Relaxed);
+                if let Some(times) = &self.times {
+                    times.due.store(due.as_nanos(), Ordering::Relaxed);
                 }
                 // 61 bits hold 73 years, and no delay is longer than 50.
                 (3, due.as_nanos())
@@ -277,8 +281,8 @@ impl<B: ?Sized> Task<B> {
     }
 
     pub(crate) fn wake(&self) {
-        let Waiters { future, threads } =
-            self.waiters.lock().take().map(|it| *it).unwrap_or_default();
+        let waiters = self.waiters.lock().take();
+        let Waiters { future, threads } = waiters.map(|waiters| *waiters).unwrap_or_default();
         threads.into_iter().for_each(Waker::wake);
         if let Some(future) = future {
             wake(future);
@@ -314,10 +318,12 @@ impl<B: ?Sized> Task<B> {
             Some(_) if self.is_resolved() => Poll::Ready(()),
             Some(_) => Poll::Pending,
         });
-        if let Some(added) = added.filter(|_| !self.is_resolved())
-            && let Some(waiters) = &mut *self.waiters.lock()
-        {
-            waiters.threads.retain(|waker| waker.data() != added.data());
+        if let Some(added) = added.filter(|_| !self.is_resolved()) {
+            self.waiters
+                .lock()
+                .get_or_insert_default()
+                .threads
+                .retain(|waker| waker.data() != added.data());
         }
         self.is_resolved()
     }

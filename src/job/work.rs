@@ -29,6 +29,15 @@ pub(crate) trait Work: Send + Sized {
     }
 }
 
+/// Runs work that has no handle, no retry and no rescue.
+#[inline]
+pub(crate) fn run_once<W: Work>(work: W, origin: Origin<'_>) -> Ending {
+    match work.run(origin) {
+        Step::Done(_, Ran::Ended(ending)) => ending,
+        _ => unreachable!("plain work ends with its first run"),
+    }
+}
+
 /// What one run leaves.
 pub(crate) enum Step<W: Work> {
     Done(Result<W::Output, Payload>, Ran),

@@ -29,16 +29,14 @@ enum AnyPermit<'a> {
     Full(Permit<'a>),
 }
 
-#[inline(always)]
-fn may_use_inbox(options: &Options) -> bool {
-    options.priority == Priority::Normal && options.is_plain()
-}
-
 /// For a caller who has found no allowance in the inbox, or cannot use it.
 #[inline(never)]
 fn ask<'a>(engine: &'a Arc<Engine>, request: Request<'_>) -> Result<AnyPermit<'a>, Refusal> {
     let waits = matches!(request.when_full, WhenFull::FollowRule | WhenFull::NeverRunHere);
-    match (waits && may_use_inbox(request.options)).then(|| await_allowance(engine)).flatten() {
+    match (waits && request.options.fits_inbox() && request.options.is_plain())
+        .then(|| await_allowance(engine))
+        .flatten()
+    {
         Some(permit) => Ok(AnyPermit::Inbox(permit)),
         None => admit(engine, request).map(AnyPermit::Full),
     }
@@ -49,7 +47,7 @@ async fn ask_async<'a>(
     site: Site,
     options: &Options,
 ) -> Result<AnyPermit<'a>, Refusal> {
-    if let Some(permit) = may_use_inbox(options).then(|| InboxPermit::get(engine)).flatten() {
+    if let Some(permit) = InboxPermit::get_for(engine, options) {
         return Ok(AnyPermit::Inbox(permit));
     }
     let request = Request { site, options, when_full: WhenFull::NeverRunHere };
@@ -160,7 +158,7 @@ pub(super) fn task(
     options: &Options,
     when_full: WhenFull,
 ) -> Result<(), Refusal> {
-    match may_use_inbox(options).then(|| InboxPermit::get(engine)).flatten() {
+    match InboxPermit::get_for(engine, options) {
         Some(permit) => permit.accept_task(task),
         None => ask(engine, Request { site: task.site(), options, when_full })?
             .accept_task(task, options),

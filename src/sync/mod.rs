@@ -1,5 +1,6 @@
 //! Locks and waits.
 
+mod hot_lock;
 mod latch;
 mod mutex;
 mod pending;
@@ -9,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+pub(crate) use hot_lock::{HotGuard, HotLock};
 pub(crate) use latch::Latch;
 pub(crate) use mutex::{Condvar, Guard, Mutex};
 pub(crate) use pending::Pending;

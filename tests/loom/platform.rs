@@ -31,6 +31,26 @@ macro_rules! local {
 }
 pub(crate) use local;
 
+pub(crate) type SpinGuard<'a, T> = sync::MutexGuard<'a, T>;
+
+#[derive(Default)]
+pub(crate) struct SpinMutex<T>(sync::Mutex<T>);
+
+impl<T> SpinMutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(sync::Mutex::new(value))
+    }
+
+    pub(crate) fn try_lock(&self) -> Option<SpinGuard<'_, T>> {
+        self.0.try_lock().ok()
+    }
+}
+
+/// A sleep that ends before the lock has been free changes nothing, so this one never does.
+pub(crate) fn sleep_for_lock<T>(lock: &SpinMutex<T>, _: Duration) {
+    drop(lock.0.lock());
+}
+
 pub(crate) mod thread {
     pub(crate) use loom::thread::{Builder, JoinHandle};
 

@@ -6,13 +6,13 @@ use crate::config::OnShutdown;
 use crate::engine::end;
 use crate::engine::running::guest::{RunningGuard, run_task};
 use crate::engine::state::{Engine, Inbox, Locked};
-use crate::job::{Options, Origin, Priority, Ran, Step, TaskRef, Work};
+use crate::job::{Options, Origin, Priority, Ran, TaskRef, Work, run_once};
 use crate::ledger::Site;
-use crate::sync::Guard;
+use crate::sync::HotGuard;
 
-/// For a task of normal priority with no other option.
+/// For a task of normal priority with no other option but perhaps a key.
 pub(crate) struct InboxPermit<'a> {
-    inbox: Guard<'a, Inbox>,
+    inbox: HotGuard<'a, Inbox>,
     engine: &'a Engine,
 }
 
@@ -23,11 +23,18 @@ impl<'a> InboxPermit<'a> {
         if engine.is_forked() || !admits_caller(engine) {
             return None;
         }
-        let inbox = engine.inbox().lock_with_back_off();
+        let inbox = engine.inbox().lock();
         // The stage counts as it is under the lock: a drain that has closed or sealed the pool takes
         // this lock before it counts the tasks.
         let is_admitted = admits_caller(engine) && !engine.stage().is_closing();
         (inbox.has_allowance() && is_admitted).then_some(Self { inbox, engine })
+    }
+
+    /// The same for a task with these options.
+    #[inline]
+    pub(crate) fn get_for(engine: &'a Engine, options: &Options) -> Option<Self> {
+        let permit = options.fits_inbox().then(|| Self::get(engine))??;
+        (options.key.is_none() || permit.inbox.takes_keyed_task()).then_some(permit)
     }
 
     #[inline(always)]
@@ -69,10 +76,7 @@ impl Permit<'_> {
         priority: Priority,
     ) {
         if self.runs_here {
-            return self.run_here(site, |origin| {
-                let (Step::Done(_, ran) | Step::Again(_, ran)) = work.run(origin);
-                ran
-            });
+            return self.run_here(site, |origin| Ran::Ended(run_once(work, origin)));
         }
         self.locked.accepted += 1;
         let arrived = self.locked.inbox().sample();

@@ -32,7 +32,7 @@ pub(crate) fn await_allowance(engine: &Engine) -> Option<InboxPermit<'_>> {
         return None;
     }
     let mut spinner = SPINNER.with(Cell::get);
-    let mut inbox = engine.inbox().lock_with_back_off();
+    let mut inbox = engine.inbox().lock();
     let spins = inbox.await_allowance() && spinner.wants_to_spin();
     if spins {
         engine.new_allowance().set(false);

@@ -21,8 +21,8 @@ use std::ptr;
 
 use crate::clock::Time;
 use crate::contain::contain;
-use crate::job::{Origin, Ran, Step, Task, TaskRef, Work};
-use crate::ledger::Site;
+use crate::job::{Origin, Task, TaskRef, Work, run_once};
+use crate::ledger::{Ending, Site};
 
 /// `MaybeUninit` may hold padding, and keeps what a pointer points to.
 type Word = MaybeUninit<usize>;
@@ -51,15 +51,8 @@ enum Kind {
 /// pointed to.
 struct Functions {
     words: usize,
-    run: unsafe fn(*const Word, Origin<'_>) -> Ran,
+    run: unsafe fn(*const Word, Origin<'_>) -> Ending,
     drop: unsafe fn(*const Word),
-}
-
-/// Runs work that ends with its first run.
-#[inline]
-fn run_once<W: Work>(work: W, origin: Origin<'_>) -> Ran {
-    let (Step::Done(_, ran) | Step::Again(_, ran)) = work.run(origin);
-    ran
 }
 
 /// The kind of an entry that holds a `T`, which `$unpack` turns into work.
@@ -331,7 +324,7 @@ impl Job {
 
     /// Runs the closure, if this is one.
     #[inline(always)]
-    pub(crate) fn run_closure(&mut self, pool: &str) -> Option<Ran> {
+    pub(crate) fn run_closure(&mut self, pool: &str) -> Option<Ending> {
         let (functions, site) = self.closure.take()?;
         // SAFETY: `work` held the value, and `closure` no longer says so.
         Some(unsafe { (functions.run)(self.work.as_ptr(), Origin { pool, site }) })

@@ -110,17 +110,17 @@ impl Fifo {
         }
     }
 
-    /// Takes out `task`, which was given this `position`, if it is still here.
+    /// Takes out `task`, if it is still here. It has this `position`, or one a little later.
     pub(crate) fn remove(&mut self, task: &Task, position: u64) -> Option<TaskRef> {
-        let Some(index) = self.rest.partition_point(|(first, _)| *first <= position).checked_sub(1)
-        else {
-            let task = self.head.remove(task)?;
+        let first = self.rest.partition_point(|(first, _)| *first <= position).checked_sub(1);
+        if let Some(task) = first.is_none().then(|| self.head.remove(task)).flatten() {
             if self.is_empty() {
                 self.advance();
             }
             return Some(task);
-        };
-        let task = self.rest[index].1.remove(task)?;
+        }
+        let mut later = first.unwrap_or(0)..self.rest.len();
+        let (index, task) = later.find_map(|it| Some((it, self.rest[it].1.remove(task)?)))?;
         self.rest_len -= 1;
         if self.rest[index].1.len() == 0 {
             self.rest.remove(index);

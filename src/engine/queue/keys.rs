@@ -69,6 +69,7 @@ pub(crate) struct Keys {
     /// The tasks in lines that have not ended.
     waiting: usize,
     next_position: u64,
+    most_tasks_ever: usize,
 }
 
 fn has_ended(task: &Task) -> bool {
@@ -91,7 +92,15 @@ impl Keys {
 
     /// Counts a task for its key, until `uncount`.
     pub(crate) fn count(&mut self, key: KeyId) {
-        self.used.entry(key).or_default().tasks += 1;
+        let usage = self.used.entry(key).or_default();
+        usage.tasks += 1;
+        self.most_tasks_ever = self.most_tasks_ever.max(usage.tasks);
+    }
+
+    /// No key has more tasks than this.
+    #[inline]
+    pub(crate) fn most_tasks_ever(&self) -> usize {
+        self.most_tasks_ever
     }
 
     /// The task must neither hold the key nor be in its line.

@@ -69,7 +69,7 @@ impl Frame {
     fn with_slot<R>(&self, f: impl FnOnce(&mut Slot) -> R) -> Option<R> {
         match self.activity {
             Activity::Task(id) if !self.engine.is_forked() => {
-                self.engine.state().lock_with_back_off().slots.get(id).map(f)
+                self.engine.state().lock().slots.get(id).map(f)
             }
             _ => None,
         }

@@ -61,7 +61,7 @@ impl RunningGuard {
         let Some(engine) = self.engine().filter(|engine| !engine.is_forked()) else {
             return true;
         };
-        let mut state = engine.state().lock_with_back_off();
+        let mut state = engine.state().lock();
         let _replaced = state.slots.get(self.slot).map(|slot| slot.replace_waker(Some(waker)));
         drop(state);
         // The deadline sets its flag before it collects the wakers under that lock.
@@ -74,7 +74,7 @@ impl RunningGuard {
             return;
         };
         let engine = frame.engine();
-        let mut state = engine.state().lock_with_back_off();
+        let mut state = engine.state().lock();
         let slot = state.slots.get(self.slot).expect("the guard holds its slot");
         let _waker = slot.replace_waker(None);
         let is_plain = slot.task().is_none();

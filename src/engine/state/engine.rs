@@ -14,7 +14,7 @@ use crate::error::RejectReason;
 use crate::job::CancelToken;
 use crate::ledger::{AtomicStage, Reach, Stage};
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use crate::sync::{Latch, Mutex, thread, unique_id};
+use crate::sync::{HotLock, Latch, Mutex, thread, unique_id};
 use crate::sys::fork::ForkGeneration;
 use crate::timer::Alarm;
 
@@ -68,8 +68,8 @@ pub(crate) struct Engine {
     pub(super) entry_points: &'static EntryPoints,
 
     /// Taken before `inbox`. Nobody sleeps for one of the two while holding the other.
-    state: CachePadded<Mutex<PoolState>>,
-    inbox: CachePadded<Mutex<Inbox>>,
+    state: CachePadded<HotLock<PoolState>>,
+    inbox: CachePadded<HotLock<Inbox>>,
     new_task: Signal,
     new_allowance: Signal,
     /// How many outsiders were refused without a lock. The other refusals are counted in `state`.
@@ -107,7 +107,7 @@ impl Engine {
             generation: ForkGeneration::current(),
             refusal,
             entry_points,
-            state: CachePadded::new(Mutex::new(state)),
+            state: CachePadded::new(HotLock::new(state)),
             inbox: CachePadded::default(),
             new_task: Signal::default(),
             new_allowance: Signal::default(),
@@ -224,12 +224,12 @@ impl Engine {
 
     /// The main lock alone, under which the inbox's tasks are not counted yet.
     #[inline]
-    pub(in crate::engine) fn state(&self) -> &Mutex<PoolState> {
+    pub(in crate::engine) fn state(&self) -> &HotLock<PoolState> {
         &self.state
     }
 
     #[inline]
-    pub(in crate::engine) fn inbox(&self) -> &Mutex<Inbox> {
+    pub(in crate::engine) fn inbox(&self) -> &HotLock<Inbox> {
         &self.inbox
     }
 

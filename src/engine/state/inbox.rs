@@ -8,12 +8,15 @@
 use std::mem;
 
 use crate::clock::Time;
-use crate::engine::queue::{Chunk, Fifo};
-use crate::job::{Place, TaskRef, Work};
+use crate::engine::queue::{Chunk, Fifo, Queue};
+use crate::job::{Place, Priority, TaskRef, Work};
 use crate::ledger::Site;
 
 /// Emptied chunks that the inbox is given ahead of need.
 const SPARE_CHUNKS: usize = 16;
+
+/// The most keyed tasks that wait here, since each is looked at under both locks.
+const KEYED_TASKS: usize = 512;
 
 #[derive(Default)]
 #[repr(C)]
@@ -28,8 +31,12 @@ pub(crate) struct Inbox {
     ends_at_bound: bool,
     /// A producer is spinning, and wants to be told of the next allowance.
     is_awaited: bool,
-    /// The sum of the allowance and the position that the next task will have in the queue.
+    /// The sum of the allowance and the least position that the next task can get in the queue.
     end_position: u64,
+    /// Tasks with keys, each with its sampled time of arrival. They are older than all the others.
+    keyed: Vec<(TaskRef, Option<Time>)>,
+    /// How long `keyed` may get without any key becoming full.
+    most_keyed: usize,
     older: Vec<Chunk>,
     spare: Vec<Chunk>,
 }
@@ -46,7 +53,16 @@ impl Inbox {
     }
 
     #[inline]
+    pub(crate) fn takes_keyed_task(&self) -> bool {
+        self.keyed.len() < self.most_keyed && self.newest.len() == 0
+    }
+
+    #[inline]
     pub(crate) fn push_task(&mut self, task: TaskRef) {
+        if task.key().is_some() {
+            (self.allowance, self.end_position) = (self.allowance - 1, self.end_position - 1);
+            return self.keyed.push((task, self.sampler.sample()));
+        }
         task.set_place(Place::Ready(self.end_position - self.allowance));
         self.extend().push_task(task);
     }
@@ -71,15 +87,29 @@ impl Inbox {
 
     /// Moves all tasks to the end of `queue`, and says how many they were.
     #[inline]
-    pub(crate) fn empty_into(&mut self, queue: &mut Fifo) -> u64 {
+    pub(crate) fn empty_into(&mut self, queue: &mut Queue) -> u64 {
+        let keyed = self.keyed.len() as u64;
+        if keyed > 0 {
+            self.empty_keyed_into(queue);
+        }
+        if self.newest.len() == 0 {
+            return keyed;
+        }
+        let queue = queue.level(Priority::Normal);
         let before = queue.next_position();
         if !self.older.is_empty() {
             self.empty_older_into(queue);
         }
-        if self.newest.len() > 0 {
-            queue.append(&mut self.newest);
+        queue.append(&mut self.newest);
+        keyed + queue.next_position() - before
+    }
+
+    #[inline(never)]
+    fn empty_keyed_into(&mut self, queue: &mut Queue) {
+        for (task, arrived) in self.keyed.drain(..) {
+            queue.register(&task);
+            queue.push(task, arrived);
         }
-        queue.next_position() - before
     }
 
     #[cold]
@@ -92,7 +122,7 @@ impl Inbox {
         self.spare.extend((0..missing).map_while(|_| queue.take_spare()));
     }
 
-    /// Lets `tasks` more be added, the first of which will have this `position` in the queue. True if
+    /// Lets `tasks` more be added, the first of which will have at least this `position`. True if
     /// a spinning producer should now be told.
     #[inline]
     pub(crate) fn allow(&mut self, tasks: u64, position: u64, ends_at_bound: bool) -> bool {
@@ -101,6 +131,12 @@ impl Inbox {
         self.end_position = position + self.allowance;
         self.ends_at_bound = ends_at_bound;
         (tasks > 0 || !ends_at_bound) && mem::take(&mut self.is_awaited)
+    }
+
+    /// Lets up to this many of the allowed tasks have a key.
+    #[inline]
+    pub(crate) fn allow_keyed(&mut self, tasks: usize) {
+        self.most_keyed = tasks.min(KEYED_TASKS);
     }
 
     /// For a producer that would spin for the next allowance. False if there is no point in that.

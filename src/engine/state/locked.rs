@@ -21,7 +21,7 @@ use crate::clock::Time;
 use crate::config::Overflow;
 use crate::job::{Awaited, Priority, TaskRef};
 use crate::ledger::Stage;
-use crate::sync::Guard;
+use crate::sync::HotGuard;
 use crate::timer;
 
 /// How soon the upkeep comes when something needs it.
@@ -29,8 +29,8 @@ const UPKEEP: Duration = Duration::from_millis(100);
 
 /// Fields drop in order: the locks go first, and then `deferred` does its work.
 pub(crate) struct Locked<'a> {
-    inbox: Guard<'a, Inbox>,
-    state: Guard<'a, PoolState>,
+    inbox: HotGuard<'a, Inbox>,
+    state: HotGuard<'a, PoolState>,
     deferred: Deferred<'a>,
 }
 
@@ -43,17 +43,17 @@ struct Deferred<'a> {
 impl<'a> Locked<'a> {
     #[inline]
     pub(crate) fn new(engine: &'a Arc<Engine>) -> Self {
-        Self::with_state(engine, engine.state().lock_with_back_off())
+        Self::with_state(engine, engine.state().lock())
     }
 
     /// For a caller that has the main lock. That may be released in between.
     #[inline]
-    pub(crate) fn with_state(engine: &'a Arc<Engine>, state: Guard<'a, PoolState>) -> Self {
+    pub(crate) fn with_state(engine: &'a Arc<Engine>, state: HotGuard<'a, PoolState>) -> Self {
         let (mut state, mut inbox) = match engine.inbox().try_lock_briefly() {
             Some(inbox) => (state, inbox),
             None => lock_both_patiently(engine, state),
         };
-        state.accepted += inbox.empty_into(state.queue.level(Priority::Normal));
+        state.accepted += inbox.empty_into(&mut state.queue);
         state.all_books();
         if state.lender.is_some() {
             // The application may resize its pool at any time.
@@ -226,6 +226,15 @@ impl<'a> Locked<'a> {
         };
         let ends_at_bound = room <= unnoticed && state.plan.overflow == Overflow::Block;
         let position = state.queue.level(Priority::Normal).next_position();
+        // In a drain, a task may have to be dropped along with an earlier one of its key.
+        let key_capacity =
+            if self.deferred.engine.stage().is_open() { state.plan.key_capacity } else { 0 };
+        let fullest_key = state
+            .queue
+            .keys()
+            .most_tasks_ever()
+            .min(state.unfinished() as usize + state.rescues.pending() as usize);
+        self.inbox.allow_keyed(key_capacity.saturating_sub(fullest_key));
         if self.inbox.allow(room.min(unnoticed), position, ends_at_bound) {
             self.deferred.engine.new_allowance().set(true);
         }
@@ -237,8 +246,8 @@ impl<'a> Locked<'a> {
 #[cold]
 fn lock_both_patiently<'a>(
     engine: &'a Engine,
-    mut state: Guard<'a, PoolState>,
-) -> (Guard<'a, PoolState>, Guard<'a, Inbox>) {
+    mut state: HotGuard<'a, PoolState>,
+) -> (HotGuard<'a, PoolState>, HotGuard<'a, Inbox>) {
     loop {
         drop(state);
         let inbox = engine.inbox().lock_contended();

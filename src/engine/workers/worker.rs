@@ -14,7 +14,7 @@ use crate::engine::state::{Engine, Locked, NewWorker, PoolState, Role, Source, T
 use crate::engine::{close, end};
 use crate::job::{Awaited, Ran, SlotId};
 use crate::ledger::{Ending, Entry};
-use crate::sync::{Guard, Parker, Spinner, after, park, spin_for};
+use crate::sync::{HotGuard, Parker, Spinner, after, park, spin_for};
 use crate::sys::threads::end_forked_child;
 
 /// How often the watcher looks, and so about how long a task can wait behind one that turns out
@@ -26,6 +26,9 @@ const SPIN: Duration = Duration::from_micros(8);
 
 /// After this long on a thread that has other jobs too, a worker lets those run.
 const TURN: Duration = Duration::from_micros(500);
+
+/// How long a worker goes on with the lines of keys before it looks at the inbox.
+const FETCH_GAP: Duration = Duration::from_micros(20);
 
 /// After a sleep of this length, what the tasks were like before says nothing about the next ones.
 const LONG_SLEEP: Duration = Duration::from_millis(1);
@@ -43,13 +46,11 @@ enum Step {
     Retire,
 }
 
-/// The solo worker's progress, as the watcher saw it. The pool's count of finished tasks would not
-/// do: evictions and tasks that run elsewhere add to that while the solo worker is stuck.
+/// The queue's progress, as the watcher saw it.
 struct Look {
     at: Time,
     ready: u64,
-    solo: usize,
-    starts: u64,
+    finished: u64,
 }
 
 struct Worker<'a> {
@@ -68,6 +69,9 @@ struct Worker<'a> {
     /// When the other jobs of a rayon thread, or of an adopted one, are due.
     turn_ends: Time,
     is_turn_over: bool,
+    /// When the task in hand arrived and began, if it is one of the sample that is timed.
+    timed: Option<(Time, Time)>,
+    fetch_is_due: Option<Time>,
 }
 
 /// Works for the pool on this thread, until it is time to retire.
@@ -88,6 +92,8 @@ pub(super) fn work(engine: &Arc<Engine>, worker: NewWorker) {
         last_look: None,
         turn_ends: Time::now().after(TURN),
         is_turn_over: false,
+        timed: None,
+        fetch_is_due: None,
     };
     let mut frame = Some(Frame::new(Arc::clone(engine), Activity::Task(SlotId::Worker(index))));
     context::enter(&mut frame, || worker.live());
@@ -136,7 +142,7 @@ impl<'a> Worker<'a> {
             return self.end_turn(locked);
         }
         if let Some(earlier) = self.last_look.take()
-            && !Look::at(locked, earlier.solo).shows_tiny_tasks_since(&earlier)
+            && !Look::at(locked).shows_tiny_tasks_since(&earlier)
         {
             locked.workers.end_solo();
         }
@@ -171,8 +177,8 @@ impl<'a> Worker<'a> {
 
     fn choose_sleep(&mut self, locked: &mut Locked<'_>) -> Step {
         locked.workers.set_role(self.index, Role::Asleep);
-        if let Some(solo) = locked.workers.watch(self.index) {
-            self.last_look = Some(Look::at(locked, solo));
+        if locked.workers.watch(self.index) {
+            self.last_look = Some(Look::at(locked));
             return Step::Sleep(Some(NAP));
         }
         let now = Time::now();
@@ -244,34 +250,25 @@ impl<'a> Worker<'a> {
     /// Runs the task in hand, and those after it for as long as the main lock is all that takes.
     #[inline(never)]
     fn run_tasks(&mut self) -> Locked<'a> {
-        let (engine, slot) = (self.engine, SlotId::Worker(self.index));
+        let engine = self.engine;
+        self.fetch_is_due = None;
         loop {
-            let (ran, timing) = match self.job.take_arrival() {
-                None => (self.run_job(), None),
-                Some(arrived) => self.run_timed_job(arrived),
+            if let Some(arrived) = self.job.take_arrival() {
+                self.timed = Some((arrived, Time::now()));
+            }
+            let (task, ending) = match self.job.run_closure(engine.name()) {
+                Some(ending) => (None, ending),
+                None => {
+                    let task = self.job.take_task().expect("a job is a closure or a task");
+                    let ran = run_task(engine, &task);
+                    match end::simple_ending(ran, &task) {
+                        Some(ending) => (Some(task), ending),
+                        None => return self.after_unusual_run(ran),
+                    }
+                }
             };
-            if engine.is_forked() {
-                // The task has forked, and this is the child. The queue is the parent's.
-                end_forked_child(if ran == Ran::Ended(Ending::Panicked) { 101 } else { 0 });
-            }
-            let task = self.job.take_task();
-            let window = self.window.count_task();
-            if self.source != Source::Own && (window.is_some() || !self.window.were_tiny()) {
-                self.is_turn_over = Time::now() >= self.turn_ends;
-            }
-
-            let mut state = engine.state().try_lock().unwrap_or_else(|| self.lock_contended());
-            if let Some(timing) = timing {
-                state.note_timing(timing);
-            }
-            let lost_solo = window.is_some_and(|it| state.workers.note_window(self.index, it));
-            let Some(ending) = end::simple_ending(ran, task.as_ref()) else {
-                context::forget_token();
-                let mut locked = Locked::with_state(engine, state);
-                end::after_run(&mut locked, slot, ran);
-                return locked;
-            };
-            let (stage, vacated) = (engine.stage(), state.slots.vacate(slot));
+            let (mut state, lost_solo) = self.lock_after_task(ending);
+            let (stage, vacated) = (engine.stage(), state.slots.vacate(SlotId::Worker(self.index)));
             let awaited =
                 end::finish(&mut state, &vacated, Entry { period: stage.period(), ending });
             if vacated.notes.is_some() {
@@ -283,7 +280,16 @@ impl<'a> Worker<'a> {
                 || awaited == Awaited::ByFuture
                 || state.needs_attention()
                 || state.workers.is_left_to_another(self.index);
-            let goes_on = stage.may_start() && !needs_both_locks;
+            let mut goes_on = stage.may_start() && !needs_both_locks;
+            if let Some((task, key)) = task.as_ref().and_then(|task| Some((task, task.key()?))) {
+                if !goes_on || !stage.is_open() {
+                    let mut locked = Locked::with_state(engine, state);
+                    locked.wake_handle(task, awaited);
+                    end::leave_key(&mut locked, task);
+                    return locked;
+                }
+                goes_on = !end::leave_key_quietly(&mut state, task, key) || !self.is_fetch_due();
+            }
             // With no normal task here, one in the inbox may be next, whatever else is ready.
             if goes_on && state.queue.has_normal() {
                 self.start_next(&mut state);
@@ -305,33 +311,66 @@ impl<'a> Worker<'a> {
         }
     }
 
+    /// Takes the main lock after a run. The flag says that the pool has just lost its solo worker.
     #[inline(always)]
-    fn run_job(&mut self) -> Ran {
-        match self.job.run_closure(self.engine.name()) {
-            Some(ran) => ran,
-            None => run_task(self.engine, self.job.task().expect("a job is a closure or a task")),
+    fn lock_after_task(&mut self, ending: Ending) -> (HotGuard<'a, PoolState>, bool) {
+        if self.engine.is_forked() {
+            // The task has forked, and this is the child. The queue is the parent's.
+            end_forked_child(if ending == Ending::Panicked { 101 } else { 0 });
         }
+        let window = self.window.count_task();
+        if self.source != Source::Own && (window.is_some() || !self.window.were_tiny()) {
+            self.is_turn_over = Time::now() >= self.turn_ends;
+        }
+        let mut state = match self.timed {
+            None => self.engine.state().try_lock().unwrap_or_else(|| self.lock_contended()),
+            Some((arrived, began)) => self.lock_and_note_timing(arrived, began),
+        };
+        let lost_solo = window.is_some_and(|it| state.workers.note_window(self.index, it));
+        (state, lost_solo)
     }
 
     #[cold]
-    fn run_timed_job(&mut self, arrived: Time) -> (Ran, Option<Timing>) {
-        let began = Time::now();
-        let ran = self.run_job();
-        (ran, Some(Timing { wait: began.since(arrived), run: Time::now().since(began) }))
+    fn lock_and_note_timing(&mut self, arrived: Time, began: Time) -> HotGuard<'a, PoolState> {
+        let timing = Timing { wait: began.since(arrived), run: Time::now().since(began) };
+        let mut state = self.engine.state().lock();
+        state.note_timing(timing);
+        self.timed = None;
+        state
+    }
+
+    #[inline(never)]
+    fn after_unusual_run(&mut self, ran: Ran) -> Locked<'a> {
+        let ending = match ran {
+            Ran::Ended(ending) | Ran::Rescued(ending) | Ran::Skipped(ending) => ending,
+            Ran::Retry(_) => Ending::Failed,
+        };
+        let mut locked = Locked::with_state(self.engine, self.lock_after_task(ending).0);
+        context::forget_token();
+        end::after_run(&mut locked, SlotId::Worker(self.index), ran);
+        locked
+    }
+
+    /// Keys that pass from task to task keep the queue from running empty, and so must not keep the
+    /// tasks in the inbox waiting.
+    fn is_fetch_due(&mut self) -> bool {
+        let now = Time::now();
+        now >= *self.fetch_is_due.get_or_insert(now.after(FETCH_GAP))
     }
 
     #[cold]
-    fn lock_contended(&mut self) -> Guard<'a, PoolState> {
+    fn lock_contended(&mut self) -> HotGuard<'a, PoolState> {
         // The clock is read first, to keep it out of the time under the lock.
         self.window.restart();
         self.engine.state().lock_contended()
     }
 
     /// Takes both locks because the queue has no normal task, after a pause if that has been paying.
-    fn fetch(&mut self, state: Guard<'a, PoolState>) -> Locked<'a> {
+    fn fetch(&mut self, state: HotGuard<'a, PoolState>) -> Locked<'a> {
         if state.queue.ready() > 0 {
             return Locked::with_state(self.engine, state);
         }
+        let accepted = state.accepted;
         let locked = match self.batching.pause() {
             Some(pause) => {
                 drop(state);
@@ -341,7 +380,7 @@ impl<'a> Worker<'a> {
             }
             None => Locked::with_state(self.engine, state),
         };
-        self.batching.note_fetch(locked.queue.ready());
+        self.batching.note_fetch((locked.accepted - accepted) as usize);
         locked
     }
 }
@@ -351,16 +390,15 @@ fn expects_tasks(state: &PoolState) -> bool {
 }
 
 impl Look {
-    fn at(state: &PoolState, solo: usize) -> Self {
-        let (ready, starts) = (state.queue.ready() as u64, state.slots.starts_on_worker(solo));
-        Self { at: Time::now(), ready, solo, starts }
+    fn at(state: &PoolState) -> Self {
+        Self { at: Time::now(), ready: state.queue.ready() as u64, finished: state.finished() }
     }
 
     /// Whether the solo worker has cleared all that was ready then, or is going flat out.
     fn shows_tiny_tasks_since(&self, earlier: &Self) -> bool {
-        let started = self.starts - earlier.starts;
+        let finished = self.finished - earlier.finished;
         let is_flat_out =
-            u128::from(started) * TINY.as_nanos() >= self.at.since(earlier.at).as_nanos();
-        started > 0 && (started >= earlier.ready || is_flat_out)
+            u128::from(finished) * TINY.as_nanos() >= self.at.since(earlier.at).as_nanos();
+        finished > 0 && (finished >= earlier.ready || is_flat_out)
     }
 }
