@@ -7,7 +7,13 @@ use crate::platform;
 /// Longer than any process lives. A longer delay counts as this one.
 pub(crate) const FOREVER: Duration = Duration::from_secs(50 * 365 * 24 * 60 * 60);
 
-/// Nanoseconds since a moment early in the life of the process.
+/// Where a sandbox's clock ends. A task's place holds 73 years, which is enough for [`FOREVER`] after this.
+pub(crate) const LAST_IN_SANDBOX: Time = Time(20 * 365 * 24 * 60 * 60 * 1_000_000_000);
+
+/// In a sandbox, a timer for this time or later was set for never.
+pub(crate) const NEVER_IN_SANDBOX: Time = Time(FOREVER.as_nanos() as u64);
+
+/// Nanoseconds since a moment early in the life of the process, or since a sandbox was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Time(u64);
 

@@ -4,7 +4,8 @@ use std::any::Any;
 use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
 use std::mem;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, Location, catch_unwind};
+use std::sync::OnceLock;
 use std::task::Waker;
 
 use log::{Level, LevelFilter};
@@ -12,12 +13,47 @@ use log::{Level, LevelFilter};
 /// What a panic carries.
 pub(crate) type Payload = Box<dyn Any + Send>;
 
+/// Whose panic was caught.
+#[derive(Clone, Copy)]
+pub(crate) enum Culprit<'a> {
+    Task { pool: &'a str, site: &'static Location<'static> },
+    Other(&'a str),
+}
+
+impl fmt::Display for Culprit<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Task { pool, site } => {
+                write!(f, "pool \"{pool}\": the task from {}:{}", site.file(), site.line())
+            }
+            Self::Other(what) => f.write_str(what),
+        }
+    }
+}
+
+/// Sandboxes are built on this module, so they are told through this.
+static OBSERVER: OnceLock<fn(Culprit<'_>, &str)> = OnceLock::new();
+
+/// Has `observer` called with the message of each panic that is caught, on the thread that panicked.
+pub(crate) fn observe_panics(observer: fn(Culprit<'_>, &str)) {
+    OBSERVER.get_or_init(|| observer);
+}
+
+#[cold]
+pub(crate) fn report_panic(culprit: Culprit<'_>, payload: &Payload) {
+    let message = panic_message(&**payload);
+    if let Some(observer) = OBSERVER.get() {
+        observer(culprit, message);
+    }
+    log(Level::Error, format_args!("{culprit} panicked: {}", OneLine(message)));
+}
+
 /// Runs `f` and logs its panic, if any. True if it returned.
 pub(crate) fn contain(what: &str, f: impl FnOnce()) -> bool {
     let Err(payload) = catch_unwind(AssertUnwindSafe(f)) else {
         return true;
     };
-    log(Level::Error, format_args!("{what} panicked: {}", OneLine(panic_message(&*payload))));
+    report_panic(Culprit::Other(what), &payload);
     release(payload);
     false
 }

@@ -1,8 +1,11 @@
 //! The process-wide registry, as plain functions.
 
+use std::sync::Arc;
+
 use crate::config::PoolConfig;
 #[cfg(feature = "serde")]
 use crate::config::Settings;
+use crate::engine::sandbox::{self, SandboxState};
 use crate::error::Error;
 use crate::lifecycle;
 use crate::pool::Pool;
@@ -19,8 +22,8 @@ impl Registry {
         Self::private(lifecycle::prepare_for_exit)
     }
 
-    /// The registry behind [`PoolFactory`]. A forked child gets a fresh one, with the settings of
-    /// its parent's.
+    /// The registry behind [`PoolFactory`] outside a sandbox. A forked child gets a fresh one, with the
+    /// settings of its parent's.
     #[inline]
     pub fn global() -> &'static Self {
         static GLOBAL: PerProcess<Registry> = PerProcess::new();
@@ -34,7 +37,26 @@ impl Default for Registry {
     }
 }
 
-/// The process-wide [`Registry`].
+/// Calls `f` with the registry that `PoolFactory` means on this thread.
+#[inline]
+fn with_registry<R>(f: impl FnOnce(&Registry) -> R) -> R {
+    match sandbox::current() {
+        None => f(Registry::global()),
+        Some(sandbox) => f(&registry_of(sandbox)),
+    }
+}
+
+#[cold]
+fn registry_of(sandbox: Arc<SandboxState>) -> Arc<Registry> {
+    sandbox.registry().and_then(|registry| registry.downcast().ok()).unwrap_or_else(|| {
+        // A task that has outlived its sandbox must not reach the global pools.
+        let closed = Registry::for_sandbox(&sandbox);
+        closed.shutdown_all();
+        Arc::new(closed)
+    })
+}
+
+/// The process-wide [`Registry`], or that of a test's [`Sandbox`](crate::testing::Sandbox).
 ///
 /// Its pools are drained when the process exits, unless [`drain_at_exit`](Self::drain_at_exit) is
 /// turned off. To drain them on a signal too, install the [`Lifecycle`](crate::Lifecycle).
@@ -56,7 +78,7 @@ impl PoolFactory {
     /// See [`Registry::get`].
     #[inline]
     pub fn get(name: &str) -> Pool {
-        Registry::global().get(name)
+        with_registry(|registry| registry.get(name))
     }
 
     /// Like [`get`](Self::get), but says at once if there is no working pool to give.
@@ -69,7 +91,7 @@ impl PoolFactory {
     ///
     /// See [`Registry::try_get`].
     pub fn try_get(name: &str) -> Result<Pool, Error> {
-        Registry::global().try_get(name)
+        with_registry(|registry| registry.try_get(name))
     }
 
     /// Makes the pool with these [settings](PoolConfig), or gives them to the live one.
@@ -78,7 +100,7 @@ impl PoolFactory {
     ///
     /// See [`Registry::configure`].
     pub fn configure(name: &str, config: PoolConfig) -> Result<(), Error> {
-        Registry::global().configure(name, config)
+        with_registry(|registry| registry.configure(name, config))
     }
 
     /// Configures each pool of a [configuration file](Settings).
@@ -88,7 +110,7 @@ impl PoolFactory {
     /// See [`Registry::apply`].
     #[cfg(feature = "serde")]
     pub fn apply(settings: &Settings) -> Result<(), Error> {
-        Registry::global().apply(settings)
+        with_registry(|registry| registry.apply(settings))
     }
 
     /// Whether to refuse names that were not configured. See [`Registry::strict`].
@@ -102,7 +124,7 @@ impl PoolFactory {
     /// # Ok::<(), pool_factory::Error>(())
     /// ```
     pub fn strict(strict: bool) {
-        Registry::global().strict(strict);
+        with_registry(|registry| registry.strict(strict));
     }
 
     /// Puts an existing `threadpool` under this name.
@@ -112,17 +134,17 @@ impl PoolFactory {
     /// See [`Registry::adopt`].
     #[cfg(feature = "threadpool")]
     pub fn adopt(name: &str, pool: threadpool::ThreadPool) -> Result<Pool, Error> {
-        Registry::global().adopt(name, pool)
+        with_registry(|registry| registry.adopt(name, pool))
     }
 
     /// The pools, by name.
     pub fn pools() -> Vec<Pool> {
-        Registry::global().pools()
+        with_registry(|registry| registry.pools())
     }
 
     /// Each pool's load, and what its running tasks are. See [`Snapshot`].
     pub fn snapshot() -> Snapshot {
-        Registry::global().snapshot()
+        with_registry(|registry| registry.snapshot())
     }
 
     /// Drains one pool, and then frees its name. `None` if there is no such pool.
@@ -135,23 +157,23 @@ impl PoolFactory {
     /// # Ok::<(), pool_factory::Rejected>(())
     /// ```
     pub fn shutdown(name: &str) -> Option<PoolReport> {
-        Registry::global().shutdown(name)
+        with_registry(|registry| registry.shutdown(name))
     }
 
     /// Like [`shutdown`](Self::shutdown), on these terms.
     pub fn shutdown_with(name: &str, options: ShutdownOptions) -> Option<PoolReport> {
-        Registry::global().shutdown_with(name, options)
+        with_registry(|registry| registry.shutdown_with(name, options))
     }
 
     /// Closes intake on all pools, lets them drain side by side for up to 10 s, cancels what is
     /// left, and reports. See [`Registry::shutdown_all`].
     pub fn shutdown_all() -> ShutdownReport {
-        Registry::global().shutdown_all()
+        with_registry(|registry| registry.shutdown_all())
     }
 
     /// Like [`shutdown_all`](Self::shutdown_all), on these [terms](ShutdownOptions).
     pub fn shutdown_all_with(options: ShutdownOptions) -> ShutdownReport {
-        Registry::global().shutdown_all_with(options)
+        with_registry(|registry| registry.shutdown_all_with(options))
     }
 
     /// Whether leaving `main`, or `process::exit`, drains every registry and runs the hooks. It is on by

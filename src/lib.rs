@@ -21,6 +21,7 @@
 //! - [`ShutdownReport`] says what was drained, and which call sites lost work.
 //! - [`Lifecycle`] runs the shutdown on a signal or at exit, between the application's hooks.
 //! - [`PoolStats`], [`Snapshot`] and the [`metrics`] recorder show a running service.
+//! - [`testing::Sandbox`] gives a test its own pools, and a clock that it moves.
 //!
 //! # Words
 //!
@@ -53,6 +54,8 @@
 pub mod discovery;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub mod durable;
+
+pub mod testing;
 
 mod factory;
 mod lifecycle;

@@ -20,11 +20,10 @@
 //! ```
 
 use std::future::{pending, poll_fn};
-use std::thread;
 use std::time::Duration;
 
 use crate::engine::close::Closed;
-use crate::engine::context;
+use crate::engine::{context, sandbox};
 use crate::error::Cancelled;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) use crate::job::attempt::run_as_attempt;
@@ -39,9 +38,12 @@ pub fn is_draining() -> bool {
 /// Waits for at most `timeout` for intake to close. True if it has.
 pub fn wait_draining(timeout: Duration) -> bool {
     match context::engine() {
-        Some(engine) if !is_draining() => _ = engine.draining().wait(after(timeout)),
-        Some(_) => {}
-        None => thread::sleep(timeout),
+        Some(_) if is_draining() => {}
+        Some(engine) => match engine.sandbox() {
+            Some(sandbox) => sandbox::wait_draining(sandbox, &engine, timeout),
+            None => _ = engine.draining().wait(after(timeout)),
+        },
+        None => _ = sleep(timeout),
     }
     is_draining()
 }
@@ -155,7 +157,8 @@ pub fn on_cancel(callback: impl FnOnce() + Send + 'static) -> CancelGuard {
 /// A piece of a `par_iter` sees the deadline wherever it runs. It does not know whose piece it is,
 /// though, so only a token tells it reliably that its own task's handle was cancelled.
 pub fn token() -> CancelToken {
-    context::token()
+    let outside = || sandbox::current().as_ref().map(sandbox::token);
+    context::token().or_else(outside).unwrap_or_default()
 }
 
 /// Says what this task is busy with, for [`snapshot`](crate::PoolFactory::snapshot) and for the

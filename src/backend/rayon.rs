@@ -7,10 +7,9 @@
 
 use std::io;
 
-use log::Level;
 use rayon::{ThreadBuilder, ThreadPool, ThreadPoolBuilder};
 
-use crate::contain::{self, OneLine, panic_message};
+use crate::contain::{self, Culprit};
 
 /// Builds the pool. `spawn` starts each thread, and the first `workers` of them run `work`.
 pub(crate) fn start(
@@ -24,11 +23,8 @@ pub(crate) fn start(
         .num_threads(2 * workers - 1)
         // Without a handler, a panic in a bare `rayon::spawn` aborts the process.
         .panic_handler(move |payload| {
-            let text = OneLine(panic_message(&*payload));
-            contain::log(
-                Level::Error,
-                format_args!("pool \"{pool}\": a `rayon::spawn` job panicked: {text}"),
-            );
+            let what = format!("pool \"{pool}\": a `rayon::spawn` job");
+            contain::report_panic(Culprit::Other(&what), &payload);
             contain::release(payload);
         })
         .start_handler(move |index| {

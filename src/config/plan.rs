@@ -109,6 +109,18 @@ impl ThreadSetup {
         self.stack_size
     }
 
+    /// The same, with `first` called before the start hook.
+    pub(crate) fn starting_with(&self, first: impl Fn() + Send + Sync + 'static) -> Self {
+        let hook = self.on_start.clone();
+        let both = move || {
+            first();
+            if let Some(hook) = &hook {
+                (hook.0)();
+            }
+        };
+        Self { on_start: Some(ThreadHook(std::sync::Arc::new(both))), ..self.clone() }
+    }
+
     /// False if the hook panicked.
     pub(crate) fn run_start_hook(&self) -> bool {
         self.on_start.as_ref().is_none_or(|hook| contain("an `on_thread_start` hook", &*hook.0))

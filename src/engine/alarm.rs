@@ -13,6 +13,17 @@ use crate::spare;
 const AT_ONCE: usize = 256;
 
 pub(super) fn ring(engine: &Arc<Engine>) {
+    spare::run_all(answer(engine), UserCode::run);
+}
+
+/// Runs the user code too, so that it is over when the sandbox has settled. It can hold up only its
+/// own test.
+pub(super) fn ring_in_sandbox(engine: &Arc<Engine>) {
+    answer(engine).into_iter().for_each(UserCode::run);
+}
+
+/// Gives the user code that has become due.
+fn answer(engine: &Arc<Engine>) -> Vec<UserCode> {
     let mut user_code = Vec::new();
     // After this many batches the other pools have their turn. The alarm is then due again at once.
     for _ in 0..16 {
@@ -26,7 +37,7 @@ pub(super) fn ring(engine: &Arc<Engine>) {
             break;
         }
     }
-    spare::run_all(user_code, UserCode::run);
+    user_code
 }
 
 /// Moves some of the tasks whose time has come by `now`. True if those were all.
@@ -49,7 +60,7 @@ fn move_tasks(locked: &mut Locked<'_>, now: Time) -> bool {
     locked.rescues.look_at_progress(Time::now(), max_threads);
     let next = locked.queue.next_time();
     if let Some(next) = next {
-        locked.set_alarm(next);
+        end::set_timer(locked, next);
     }
     next.is_none_or(|next| next > now)
 }

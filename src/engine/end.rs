@@ -85,6 +85,9 @@ pub(super) fn after_run(locked: &mut Locked<'_>, slot: SlotId, ran: Ran) {
             finish(locked, &vacated, entry)
         }
         Ran::Rescued(ending) => {
+            if ending == Ending::Panicked {
+                locked.engine().note_panic_seen(task.site(), None);
+            }
             let entry = entry(locked, ending);
             locked.count(entry);
             locked.books.record_rescue(entry, task.is_stored());
@@ -125,7 +128,7 @@ pub(super) fn watch_expiry(locked: &mut Locked<'_>, task: &TaskRef) {
     if let Some(expiry) = task.expiry() {
         locked.queue.watch_expiry(task.clone(), expiry);
         if expiry < Time::MAX {
-            locked.set_alarm(expiry);
+            set_timer(locked, expiry);
         }
     }
 }
@@ -187,7 +190,18 @@ pub(super) fn after_sweep(locked: &mut Locked<'_>) {
 
 pub(super) fn delay(locked: &mut Locked<'_>, task: TaskRef, due: Time) {
     locked.queue.push_delayed(task, due);
-    locked.set_alarm(due);
+    set_timer(locked, due);
+}
+
+/// Has the queue looked at when the pool's own clock reaches `at`.
+#[inline]
+pub(super) fn set_timer(locked: &mut Locked<'_>, at: Time) {
+    match locked.engine().sandbox() {
+        None => locked.set_alarm(at),
+        Some(sandbox) if at <= sandbox.now() => locked.set_alarm(Time::now()),
+        // Whoever moves the sandbox's clock does that.
+        Some(_) => {}
+    }
 }
 
 /// Ends a task that `DropOldest` has taken out of the queue.

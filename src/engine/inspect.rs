@@ -96,7 +96,7 @@ pub(crate) struct Cursors {
 }
 
 /// Looks at the pool under both locks. The caller may be a shutdown, and so runs no user code.
-fn look<T>(engine: &Arc<Engine>, f: impl FnOnce(&mut Locked<'_>) -> T) -> T {
+pub(super) fn look<T>(engine: &Arc<Engine>, f: impl FnOnce(&mut Locked<'_>) -> T) -> T {
     engine.give_way();
     let mut locked = Locked::new(engine);
     let result = f(&mut locked);

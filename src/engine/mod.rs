@@ -5,6 +5,7 @@
 //! | Module                          | Job                                                       |
 //! |---------------------------------|-----------------------------------------------------------|
 //! | `admission/`                    | The one way in: permits, overflow, waiting for room       |
+//! | `sandbox/`                      | A test's clock. Waits and new threads also call it        |
 //! | `waits/`                        | Joining a task, waiting for a pool, breaking circles      |
 //! | `workers/`, `rescuer`, `alarm`  | What the pool's threads, and the timer thread, do         |
 //! | `close`, `sweep`                | The pool's steps in a shutdown                            |
@@ -26,6 +27,7 @@ pub(crate) mod inspect;
 mod queue;
 mod rescuer;
 mod running;
+pub(crate) mod sandbox;
 mod state;
 mod sweep;
 mod waits;

@@ -24,7 +24,7 @@ pub use key::KeyId;
 pub(crate) use options::{Cadence, Options};
 pub use options::{Priority, Unfinished};
 pub(crate) use task::{Awaited, Body, Place, Resolution, SlotId, Taken, Task, TaskRef};
-pub(crate) use token::Callback;
+pub(crate) use token::{Callback, Clock};
 pub use token::{CancelGuard, CancelToken};
 pub(crate) use trace_context::TraceContext;
 pub(crate) use traced::Traced;

@@ -4,6 +4,7 @@
 //! token, made when it is first needed.
 
 use std::collections::BTreeMap;
+use std::panic::RefUnwindSafe;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{fmt, mem};
@@ -34,6 +35,14 @@ struct Signal {
     /// Set under `listeners`' lock, so that nobody is added and then missed.
     fired: Latch,
     listeners: Mutex<Listeners>,
+    /// `None` for real time.
+    clock: Option<Arc<dyn Clock>>,
+}
+
+/// The clock of a sandbox.
+pub(crate) trait Clock: Send + Sync + RefUnwindSafe {
+    /// Returns early if `token` fires.
+    fn sleep(&self, duration: Duration, token: &CancelToken);
 }
 
 #[derive(Default)]
@@ -64,7 +73,10 @@ impl CancelToken {
     ///
     /// If it was told to stop.
     pub fn sleep(&self, duration: Duration) -> Result<(), Cancelled> {
-        self.0.fired.wait(after(duration));
+        match &self.0.clock {
+            Some(clock) => clock.sleep(duration, self),
+            None => _ = self.0.fired.wait(after(duration)),
+        }
         self.check()
     }
 
@@ -82,9 +94,13 @@ impl CancelToken {
         CancelGuard(Some(Callback { signal: Arc::clone(&self.0), key }))
     }
 
+    pub(crate) fn with_clock(clock: Arc<dyn Clock>) -> Self {
+        Self(Arc::new(Signal { clock: Some(clock), ..Signal::default() }))
+    }
+
     /// A token that fires with this one, and can also be fired alone.
     pub(crate) fn child(&self) -> Self {
-        let child = Self::default();
+        let child = self.0.clock.clone().map_or_else(Self::default, Self::with_clock);
         let children = &mut self.0.listeners.lock().children;
         if self.is_cancelled() {
             child.0.fired.set();

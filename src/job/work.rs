@@ -7,7 +7,7 @@ use std::time::Duration;
 use log::Level;
 
 use super::options::Unfinished;
-use crate::contain::{self, OneLine, Payload, contain, panic_message};
+use crate::contain::{self, Culprit, OneLine, Payload, contain};
 use crate::ledger::{Ending, Site};
 
 /// What a task does. Neither method unwinds.
@@ -85,7 +85,7 @@ impl Origin<'_> {
     }
 
     pub(crate) fn log_panic(self, payload: &Payload) {
-        self.log(Level::Error, "panicked", &panic_message(&**payload));
+        contain::report_panic(Culprit::Task { pool: self.pool, site: self.site }, payload);
     }
 
     #[cold]

@@ -180,7 +180,12 @@ impl<T> Iterator for Group<T> {
         {
             return self.take(member);
         }
-        let awaited = if context::works_for(|_| true) { AWAITED } else { 0 };
+        let awaited = match self.engine.sandbox() {
+            _ if !context::works_for(|_| true) => 0,
+            // A sandbox must know of each task that can end the wait.
+            Some(_) => usize::MAX,
+            None => AWAITED,
+        };
         let tasks: Vec<_> =
             self.members.values().take(awaited).map(|it| it.handle.task_ref()).collect();
         let engine = Arc::clone(&self.engine);

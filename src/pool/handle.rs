@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use crate::contain::Payload;
 use crate::engine::{Engine, join};
 use crate::error::{JoinError, Panic};
 use crate::job::{Joinable, Resolution, Task, TaskRef};
@@ -110,8 +111,8 @@ impl<T> TaskHandle<T> {
 
     #[inline]
     fn take(&mut self) -> Result<T, JoinError> {
-        let result =
-            result_of(&self.task).expect("a `TaskHandle` was used after it gave its result");
+        let result = result_of(&self.engine, &self.task)
+            .expect("a `TaskHandle` was used after it gave its result");
         // An abandoned task may yet leave a value.
         self.has_value = matches!(result, Err(JoinError::Abandoned));
         result
@@ -120,15 +121,33 @@ impl<T> TaskHandle<T> {
 
 /// Takes the result of a task whose handle has resolved. `None` if it has been taken.
 #[inline]
-pub(super) fn result_of<T>(task: &Task<dyn Joinable<T> + '_>) -> Option<Result<T, JoinError>> {
+pub(super) fn result_of<T>(
+    engine: &Engine,
+    task: &Task<dyn Joinable<T> + '_>,
+) -> Option<Result<T, JoinError>> {
     Some(match task.resolution().expect("the handle has resolved") {
         Resolution::Withdrawn => Err(JoinError::Cancelled),
         Resolution::Dropped => Err(JoinError::Dropped),
         Resolution::Abandoned => Err(JoinError::Abandoned),
         Resolution::Ran => {
-            task.body().take_result()?.map_err(|payload| JoinError::Panicked(Panic::new(payload)))
+            task.body().take_result()?.map_err(|payload| seen_panic(engine, task, payload))
         }
     })
+}
+
+/// The error that tells the application of a task's panic.
+#[cold]
+pub(super) fn seen_panic<B: ?Sized>(
+    engine: &Engine,
+    task: &Task<B>,
+    payload: Payload,
+) -> JoinError {
+    let panic = Panic::new(payload);
+    // A rescue has seen it already.
+    if !task.has_rescue() {
+        engine.note_panic_seen(task.site(), Some(panic.message()));
+    }
+    JoinError::Panicked(panic)
 }
 
 impl<T> Future for TaskHandle<T> {

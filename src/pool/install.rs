@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::scope;
+use crate::contain::panic_message;
 use crate::engine::admission::{Refusal, Request, WhenFull, admit};
 use crate::engine::{Engine, configure, context};
 use crate::error::{JoinError, RejectReason};
@@ -59,5 +60,8 @@ fn run_in_place<R>(
         let has_panicked = result.insert(origin.catch(task)).is_err();
         Ran::Ended(if has_panicked { Ending::Panicked } else { Ending::Succeeded })
     });
-    Ok(result.expect("the task has run").unwrap_or_else(|payload| resume_unwind(payload)))
+    Ok(result.expect("the task has run").unwrap_or_else(|payload| {
+        engine.note_panic_seen(site, Some(panic_message(&*payload)));
+        resume_unwind(payload)
+    }))
 }

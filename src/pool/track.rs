@@ -70,8 +70,9 @@ impl<F: Future> Future for Tracked<F> {
                     is_past_deadline = true;
                 }
                 Err(payload) => {
-                    let pool = this.guard.engine().map_or("", |engine| engine.name());
-                    Origin { pool, site: this.site }.log_panic(&payload);
+                    let engine = this.guard.engine().cloned();
+                    let pool = engine.as_deref().map_or("", Engine::name);
+                    this.guard.enter(|| Origin { pool, site: this.site }.log_panic(&payload));
                     contain("the destructor of a tracked future", || this.future.set(None));
                     this.guard.finish(Ran::Ended(Ending::Panicked));
                     resume_unwind(payload);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::engine::Engine;
+use crate::engine::sandbox::{self, SandboxState};
 use crate::error::Error;
 use crate::shutdown::Drain;
 use crate::telemetry;
@@ -17,6 +18,7 @@ pub(super) struct Table {
     /// The drains of single pools. Such a pool keeps its name until its drain has ended.
     pub(super) pool_drains: HashMap<Box<str>, Arc<Drain>>,
     pub(super) strict: bool,
+    pub(super) sandbox: Option<Arc<SandboxState>>,
     /// The one drain of all the pools, once it has begun.
     pub(super) drain: Option<Arc<Drain>>,
 }
@@ -29,7 +31,10 @@ impl Table {
     /// During a drain only a follow-up may add a pool, which is closed from the start.
     pub(super) fn add(&mut self, engine: Engine) -> Result<Arc<Engine>, Error> {
         self.check_room(1)?;
-        let engine = Arc::new(engine);
+        let engine = match &self.sandbox {
+            Some(sandbox) => sandbox::add_pool(sandbox, engine),
+            None => Arc::new(engine),
+        };
         if self.drain.as_ref().is_some_and(|drain| !drain.enlist_newborn(&engine)) {
             return Err(Error::ShuttingDown);
         }

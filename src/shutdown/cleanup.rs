@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::engine::close::{self, Exits, Leftovers};
-use crate::engine::{Cleanup, Destructor, Engine, Sweep, UserCode};
+use crate::engine::{Cleanup, Destructor, Engine, Sweep, UserCode, sandbox};
 use crate::spare;
 use crate::sync::{Guard, Latch, Mutex, Pending};
 use crate::sys::fork::PerProcess;
@@ -73,6 +73,10 @@ impl CleanupGuard {
         engine.cleanup().begin();
         Arc::new(Self(Arc::clone(engine)))
     }
+
+    fn run(&self, user_code: impl FnOnce()) {
+        sandbox::within(&self.0, user_code);
+    }
 }
 
 impl Drop for CleanupGuard {
@@ -111,7 +115,7 @@ where
     I: IntoIterator<Item = UserCode, IntoIter: Send> + Send + 'static,
 {
     if !all.is_empty() {
-        spare::run(|| spare::for_each(flatten(all), |(code, _guard)| code.run()));
+        spare::run(|| spare::for_each(flatten(all), |(code, guard)| guard.run(|| code.run())));
     }
 }
 
@@ -121,7 +125,9 @@ fn sweep(sweeps: Vec<Guarded<Sweep>>) {
         run_user_code(user_code.filter(|(code, _)| !code.is_empty()).collect());
     }
     let destructors = sweeps.into_iter().map(|(sweep, guard)| (sweep.into_destructors(), guard));
-    spare::for_each(flatten(destructors.collect()), |(it, _guard)| Destructor::run(it));
+    spare::for_each(flatten(destructors.collect()), |(it, guard)| {
+        guard.run(|| Destructor::run(it))
+    });
 }
 
 /// Sends all the threads on their way before it waits for the first.

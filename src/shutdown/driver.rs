@@ -11,7 +11,7 @@ use super::quiet::is_quiet;
 use super::report::{PoolReport, ShutdownReport};
 use super::state::{DrainState, Schedule};
 use crate::contain::log;
-use crate::engine::{Engine, close, inspect};
+use crate::engine::{Engine, close, inspect, sandbox};
 use crate::ledger::Reach;
 use crate::sync::{Latch, Parker, after, earliest, has_passed, park, unique_id};
 use crate::{spare, telemetry};
@@ -110,16 +110,27 @@ impl<'a> Driver<'a> {
         loop {
             let poll = match self.look() {
                 Look::Quiet => return true,
-                Look::Busy => None,
+                Look::Busy => self.sandbox().and_then(|_| after(POLL)),
                 Look::Unknown => after(POLL),
             };
             let limit = limit(*self.drain.schedule.lock());
-            if has_passed(limit) {
+            if has_passed(limit) || self.waits_for_a_still_clock() {
                 return false;
             }
             self.log_progress();
             park(&self.parker, earliest(earliest(limit, poll), Some(self.next_progress)));
         }
+    }
+
+    /// The sandbox of the drain's pools. Those of one registry have the same, and the process's drain has
+    /// none of them.
+    fn sandbox(&self) -> Option<Arc<sandbox::SandboxState>> {
+        self.drain.members.lock().pools.first()?.sandbox().cloned()
+    }
+
+    /// Waiting out the time would then change nothing.
+    fn waits_for_a_still_clock(&self) -> bool {
+        self.sandbox().is_some_and(|it| sandbox::only_sleepers_hold_up(&it, &self.members()))
     }
 
     fn look(&mut self) -> Look {
@@ -185,7 +196,8 @@ impl<'a> Driver<'a> {
         let cleaned_up = self.wait_for_cleanup(pools);
         let reports: Vec<_> =
             pools.iter().zip(cleaned_up).map(|(it, done)| PoolReport::new(it, done)).collect();
-        let stuck = pools.iter().zip(&reports).filter(|(_, report)| report.abandoned() > 0);
+        let stuck = pools.iter().zip(&reports);
+        let stuck = stuck.filter(|(pool, it)| it.abandoned() > 0 && pool.sandbox().is_none());
         cleanup::note_abandoned(stuck.map(|(pool, _)| Arc::clone(pool)).collect());
         let report = ShutdownReport::new(reports, self.drain.terms.closed_at.elapsed());
         // The end of the process first waits for the rescues, and then counts again.
@@ -200,7 +212,8 @@ impl<'a> Driver<'a> {
 pub(super) fn publish(pools: &[Arc<Engine>], report: &ShutdownReport) -> Arc<Latch> {
     let done = Arc::new(Latch::new());
     let guard = ReportGuard::new(&done);
-    if pools.is_empty() {
+    // A test that is over has no use for the timers that it leaves, and needs no warning of them.
+    if pools.first().is_none_or(|pool| pool.sandbox().is_some_and(|it| it.is_being_dropped())) {
         return done;
     }
     let warnings: Vec<_> = report.pools().iter().filter(|it| it.needs_warning()).cloned().collect();

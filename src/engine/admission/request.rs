@@ -52,7 +52,7 @@ pub(crate) fn admit<'a>(
     let mut admission = Admission::new(engine, request, Line::Threads);
     match admission.ask(None) {
         Poll::Ready(answer) => answer,
-        Poll::Pending => circles::block_on(|waker| admission.ask(Some(waker))),
+        Poll::Pending => circles::block_on(engine, |waker| admission.ask(Some(waker))),
     }
 }
 

@@ -9,7 +9,7 @@ use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
 use std::{iter, ptr};
 
-use crate::engine::state::{Engine, Identity, Slot};
+use crate::engine::state::{Engine, Identity, SandboxState, Slot};
 use crate::job::{CancelToken, SlotId};
 use crate::sync::local;
 
@@ -172,6 +172,11 @@ pub(crate) fn engine() -> Option<Arc<Engine>> {
     with_task(|top| Arc::clone(&top.engine))
 }
 
+/// The pool that this thread does something for at the moment, and its sandbox.
+pub(crate) fn innermost() -> Option<(Identity, Option<Arc<SandboxState>>)> {
+    with_top(|top| (top.engine.id(), top.engine.sandbox().cloned()))
+}
+
 pub(crate) fn is_draining() -> bool {
     // The pools of a drain close one by one, and the latch is set right after the last. Waiting for
     // it keeps a task from acting on the news while another pool is still open.
@@ -186,8 +191,9 @@ pub(crate) fn is_cancelled() -> bool {
         .unwrap_or(false)
 }
 
-pub(crate) fn token() -> CancelToken {
-    with_task(|top| top.token().clone()).unwrap_or_default()
+/// `None` outside any task.
+pub(crate) fn token() -> Option<CancelToken> {
+    with_task(|top| top.token().clone())
 }
 
 pub(crate) fn set_label(label: String) {

@@ -7,8 +7,8 @@ use std::thread;
 
 use super::context::{self, Activity, Frame};
 use crate::backend::PoolThread;
-use crate::engine::end;
 use crate::engine::state::{Engine, Locked};
+use crate::engine::{end, sandbox};
 use crate::job::attempt::run_as_attempt;
 use crate::job::{Origin, Ran, SlotId, Task, TaskRef};
 use crate::ledger::{Ending, Entry, Site};
@@ -128,7 +128,7 @@ pub(in crate::engine) fn run_awaited(mut locked: Locked<'_>, task: TaskRef) {
         return guard.run(|| run_task(engine, &task));
     }
 
-    let (setup, index) = (locked.plan.setup.clone(), locked.threads());
+    let (setup, index) = (sandbox::thread_setup(engine, &locked.plan.setup), locked.threads());
     let thread = Arc::<PoolThread>::default();
     drop(locked);
     // Shared, so that the task can still run here if the system refuses the thread.

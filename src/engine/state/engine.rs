@@ -8,11 +8,12 @@ use crossbeam_utils::CachePadded;
 use super::cleanup::Cleanup;
 use super::inbox::Inbox;
 use super::pool_state::PoolState;
+use super::sandbox::SandboxState;
 use super::workers::NewWorker;
 use crate::clock::{FOREVER, Time};
 use crate::error::RejectReason;
 use crate::job::CancelToken;
-use crate::ledger::{AtomicStage, Reach, Stage};
+use crate::ledger::{AtomicStage, Reach, Site, Stage};
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use crate::sync::{HotLock, Latch, Mutex, thread, unique_id};
 use crate::sys::fork::ForkGeneration;
@@ -66,6 +67,7 @@ pub(crate) struct Engine {
     /// What outsiders are told once the pool is closed.
     refusal: RejectReason,
     pub(super) entry_points: &'static EntryPoints,
+    sandbox: Option<Arc<SandboxState>>,
 
     /// Taken before `inbox`. Nobody sleeps for one of the two while holding the other.
     state: CachePadded<HotLock<PoolState>>,
@@ -107,6 +109,7 @@ impl Engine {
             generation: ForkGeneration::current(),
             refusal,
             entry_points,
+            sandbox: None,
             state: CachePadded::new(HotLock::new(state)),
             inbox: CachePadded::default(),
             new_task: Signal::default(),
@@ -120,6 +123,24 @@ impl Engine {
             stopped: Latch::new(),
             cleanup: Cleanup::default(),
             drain_time: OnceLock::new(),
+        }
+    }
+
+    /// `deadline` is a token on the sandbox's clock.
+    pub(crate) fn in_sandbox(self, sandbox: Arc<SandboxState>, deadline: CancelToken) -> Self {
+        Self { sandbox: Some(sandbox), deadline, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn sandbox(&self) -> Option<&Arc<SandboxState>> {
+        self.sandbox.as_ref()
+    }
+
+    /// Notes that the application has learned of the panic of a task from `site`.
+    #[cold]
+    pub(crate) fn note_panic_seen(&self, site: Site, message: Option<&str>) {
+        if let Some(sandbox) = &self.sandbox {
+            sandbox.note_panic_seen(site, message);
         }
     }
 
@@ -147,12 +168,16 @@ impl Engine {
     /// The time by which this pool's timers, retries and expiry go.
     #[inline]
     pub(crate) fn now(&self) -> Time {
-        Time::now()
+        self.sandbox.as_ref().map_or_else(Time::now, |sandbox| sandbox.now())
     }
 
     /// Refuses outsiders from now on. It takes neither lock. The first terms stand.
     pub(crate) fn close(&self, terms: Terms) {
-        let left = terms.deadline.map(|at| at.saturating_duration_since(Instant::now()));
+        let left = match self.sandbox {
+            // Its clock stands still, so the drain waits only for timers that are due already.
+            Some(_) => Some(Duration::from_nanos(1)),
+            None => terms.deadline.map(|at| at.saturating_duration_since(Instant::now())),
+        };
         // Even a drain without a deadline does not wait for a timer that was set for never.
         let deadline = self.now().after(left.unwrap_or(FOREVER).min(FOREVER / 2));
         if self.terms.set((terms, deadline)).is_ok() {
@@ -246,6 +271,9 @@ impl Engine {
 
 impl Alarm for Engine {
     fn ring(self: Arc<Self>) {
-        (self.entry_points.ring)(&self);
+        match &self.sandbox {
+            Some(sandbox) => sandbox.forward_alarm(Arc::clone(&self)),
+            None => (self.entry_points.ring)(&self),
+        }
     }
 }

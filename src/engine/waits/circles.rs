@@ -12,8 +12,9 @@ pub(in crate::engine) use super::graph::{Goal, Remedy};
 use super::graph::{Graph, Waiter};
 use crate::contain::contain;
 use crate::engine::running::context::{self, Activity};
+use crate::engine::sandbox;
 use crate::engine::state::Engine;
-use crate::sync::{Mutex, Parker, after, park, unique_id};
+use crate::sync::{Guard, Mutex, Parker, after, park, unique_id};
 use crate::sys::fork::{ForkGeneration, PerProcess};
 
 /// It comes before the locks of any pool. Only a task that really waits takes it.
@@ -21,6 +22,11 @@ static GRAPH: PerProcess<Mutex<Graph>> = PerProcess::new();
 
 /// A waiter looks again after a quarter of the time that it has waited, within these two.
 const LOOK_AGAIN: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(100)];
+
+/// No wait begins or ends while this is held.
+pub(in crate::engine) fn lock_graph() -> Guard<'static, Graph> {
+    GRAPH.get().lock()
+}
 
 /// A wait that is in the graph, until this is dropped.
 pub(in crate::engine) struct Waiting {
@@ -91,7 +97,13 @@ impl Drop for Waiting {
 
 /// Polls until the result is ready. A thread that works for a pool polls again from time to time
 /// without being woken, so that `poll` can look for a circle.
-pub(in crate::engine) fn block_on<T>(mut poll: impl FnMut(&Waker) -> Poll<T>) -> T {
+pub(in crate::engine) fn block_on<T>(
+    engine: &Engine,
+    mut poll: impl FnMut(&Waker) -> Poll<T>,
+) -> T {
+    if let Some(sandbox) = engine.sandbox().filter(|it| it.is_owned_by_this_thread()) {
+        return sandbox::block_on(sandbox, poll);
+    }
     let (parker, began) = (Parker::new(), Instant::now());
     let waker = Waker::from(parker.unparker());
     let may_be_in_circle = context::works_for(|_| true);

@@ -12,8 +12,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::task::Waker;
 
+use crate::engine::inspect::look;
 use crate::engine::running::context::Activity;
-use crate::engine::state::{Awaits, Engine, Locked, Role, Source};
+use crate::engine::state::{Awaits, Engine, Idleness, Locked, Role, Source};
 use crate::job::{KeyId, Place, SlotId, TaskRef};
 
 pub(in crate::engine) enum Goal {
@@ -59,8 +60,28 @@ pub(super) struct Waiter {
     pub(super) remedy: Option<Remedy>,
 }
 
+impl Waiter {
+    /// Whether the goal has not come about, and the waiter cannot bring it about by itself.
+    fn must_wait(&self) -> bool {
+        let pool = self.engine.id().pool;
+        let is_unmet = |locked: &mut Locked<'_>| match &self.goal {
+            Goal::Task(tasks) => tasks.iter().all(|task| {
+                let could_run_it = self.home == Some(pool) && locked.startable() > 0;
+                !(task.is_resolved() || could_run_it && matches!(task.place(), Place::Ready(_)))
+            }),
+            Goal::Room => locked.room() == 0,
+            Goal::RoomForKey(key) => locked.is_key_full(*key),
+            Goal::Idle if self.holds.iter().any(|hold| hold.0 == pool) => {
+                !locked.is_idle(Idleness::ButForWaiters)
+            }
+            Goal::Idle => !locked.is_idle(Idleness::Whole),
+        };
+        self.remedy.is_none() && look(&self.engine, is_unmet)
+    }
+}
+
 #[derive(Default)]
-pub(super) struct Graph {
+pub(in crate::engine) struct Graph {
     waiters: BTreeMap<u64, Waiter>,
     /// Pool, activity and waiter.
     holds: BTreeSet<(u64, Activity, u64)>,
@@ -117,6 +138,25 @@ impl Graph {
             (_, Remedy::Withdraw(_) | Remedy::GiveUp) if is_guess => None,
             other => Some(other),
         }
+    }
+
+    /// Sorts those who wait for these pools. It gives what is held by those who can do nothing but wait
+    /// on, and the wakers of the others, who may not know it yet.
+    pub(in crate::engine) fn blocked_on(
+        &self,
+        pools: &[Arc<Engine>],
+    ) -> (Vec<(u64, Activity)>, Vec<Arc<Waker>>) {
+        let (mut holds, mut others) = (Vec::new(), Vec::new());
+        for (&id, waiter) in &self.waiters {
+            if !pools.iter().any(|pool| Arc::ptr_eq(pool, &waiter.engine)) {
+                continue;
+            }
+            match waiter.must_wait() && self.find_remedy(id).is_none() {
+                true => holds.extend(&waiter.holds),
+                false => others.push(Arc::clone(&waiter.waker)),
+            }
+        }
+        (holds, others)
     }
 
     /// Who should run a task of `engine` that the waiter `id` waits for. Best is a thread of that pool

@@ -151,7 +151,7 @@ pub(crate) fn wait_idle(engine: &Arc<Engine>, until: Option<Instant>) -> bool {
         block_on(until, poll);
     } else {
         let mut waiting: Option<Waiting> = None;
-        circles::block_on(|waker| {
+        circles::block_on(engine, |waker| {
             if waiting.take().and_then(Waiting::end).is_some() || poll(waker).is_ready() {
                 return Poll::Ready(());
             }

@@ -75,7 +75,7 @@ pub(crate) fn wait_for_any<T>(
     mut poll: impl FnMut(&Waker) -> Poll<T>,
 ) -> Result<T, Deadlock> {
     let mut waiting: Option<Waiting> = None;
-    circles::block_on(|waker| {
+    circles::block_on(engine, |waker| {
         loop {
             match waiting.take().and_then(Waiting::end) {
                 Some(Remedy::Run(engine, task)) => _ = run_if_ready(Locked::new(&engine), &task),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::worker::work;
+use crate::engine::sandbox;
 use crate::engine::state::{Engine, Locked, NewWorker, Role, Source};
 use crate::sync::after;
 use crate::timer;
@@ -58,7 +59,8 @@ pub(in crate::engine) fn start_worker(engine: &Arc<Engine>, worker: Box<NewWorke
 /// False if the system refuses the thread.
 fn spawn(engine: &Arc<Engine>, mut worker: NewWorker) -> bool {
     let (index, thread) = (worker.index, worker.thread.take().expect("it has a thread of its own"));
-    let (setup, own) = (engine.state().lock().plan.setup.clone(), Arc::clone(engine));
+    let setup = sandbox::thread_setup(engine, &engine.state().lock().plan.setup);
+    let own = Arc::clone(engine);
     let body = move |has_started| match has_started {
         true => work(&own, worker),
         false => Locked::new(&own).workers.remove(index),
@@ -92,7 +94,8 @@ fn start_rayon(mut locked: Locked<'_>) {
     use crate::engine::running::context::{self, Activity, Frame};
     use crate::sync::{Latch, Mutex};
 
-    let (engine, setup) = (locked.engine(), locked.plan.setup.clone());
+    let engine = locked.engine();
+    let setup = sandbox::thread_setup(engine, &locked.plan.setup);
     let count = locked.workers.size().threads;
     let workers: Vec<_> = (0..count).map(|_| Some(locked.workers.add(Source::Rayon))).collect();
     drop(locked);

@@ -172,7 +172,8 @@ impl<T> ScopedHandle<'_, T> {
     pub fn join(self) -> Result<T, JoinError> {
         join::wait(self.progress.engine(), &self.erased).map_err(|_| JoinError::Deadlock)?;
         // Only the destructor of another task's value can come so late that this value is gone.
-        let result = result_of(&self.typed).unwrap_or(Err(JoinError::Dropped));
+        let result =
+            result_of(self.progress.engine(), &self.typed).unwrap_or(Err(JoinError::Dropped));
         if let Err(JoinError::Panicked(panic)) = &result {
             let copy = Panic::new(Box::new(panic.message().to_owned()));
             self.progress.fail(JoinError::Panicked(copy));

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::contain;
 use crate::engine::{Engine, context, join};
-use crate::error::{JoinError, Panic};
+use crate::error::JoinError;
 use crate::job::{Place, Resolution, Taken, Task, TaskRef};
 use crate::ledger::{Ending, Period};
+use crate::pool::handle::seen_panic;
 use crate::sync::Mutex;
 
 pub(super) struct Progress {
@@ -73,7 +74,7 @@ impl Progress {
 
     pub(super) fn note_cleared(&self, task: &Task, taken: Taken) {
         let error = match (taken, task.resolution(), task.place()) {
-            (Taken::Panic(payload), ..) => JoinError::Panicked(Panic::new(payload)),
+            (Taken::Panic(payload), ..) => seen_panic(&self.engine, task, payload),
             (_, Some(Resolution::Withdrawn), _) => JoinError::Cancelled,
             (_, Some(Resolution::Abandoned), _) => JoinError::Abandoned,
             (_, Some(Resolution::Ran), Place::Ended(entry)) => match (entry.ending, entry.period) {

@@ -1,0 +1,223 @@
+//! One test's own pools and clock.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use crate::clock::{FOREVER, LAST_IN_SANDBOX, Time};
+use crate::contain::OneLine;
+use crate::engine::sandbox::{self, Entered, Pauses, SandboxState};
+use crate::registry::Registry;
+use crate::shutdown::ShutdownOptions;
+
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How often an advance without an end moves the clock, beyond once for each task that was queued.
+const MOST_EXTRA_STEPS: u64 = 10_000;
+
+/// Only tasks that are busy get this time, so that one that is about to panic does.
+const LAST_MOMENT: Duration = Duration::from_millis(250);
+
+/// Gives one test its own pools, and a clock that stands still.
+///
+/// On this thread and on the threads of the sandbox's pools, [`PoolFactory`](crate::PoolFactory) means a
+/// private registry. Its delays, repeats, retries and expiry follow the sandbox's clock, and so do
+/// [`task::sleep`](crate::task::sleep), [`task::wait_draining`](crate::task::wait_draining) and
+/// [`CancelToken::sleep`](crate::CancelToken::sleep).
+///
+/// ```
+/// use pool_factory::{PoolFactory, testing::Sandbox};
+/// use std::time::Duration;
+///
+/// let sandbox = Sandbox::new();
+/// let reminder = PoolFactory::get("mail").schedule(Duration::from_secs(3600), || "sent")?;
+///
+/// sandbox.advance(Duration::from_secs(3599));
+/// assert!(!reminder.is_finished());
+/// sandbox.advance(Duration::from_secs(1));
+/// assert!(reminder.is_finished());
+/// # Ok::<(), pool_factory::Rejected<&str>>(())
+/// ```
+///
+/// Other threads are outside it. So are a [`Pool`](crate::Pool) that was got earlier or is kept in a
+/// static, any other [`Registry`], and the [`Lifecycle`](crate::Lifecycle). If sandboxes nest, the newest
+/// counts.
+///
+/// Only this thread can move the clock. So where it would otherwise wait for ever, as in a `join` of a
+/// delayed task or in `task::sleep`, the wait moves the clock as far as it needs.
+///
+/// ```compile_fail
+/// let sandbox = pool_factory::testing::Sandbox::new();
+/// std::thread::spawn(move || sandbox.settle()); // It is not `Send`.
+/// ```
+///
+/// # Panics
+///
+/// Dropping it shuts its pools down without waiting out a grace. The drop then panics if a task, a
+/// rescue or a callback has panicked and nobody saw it, unless the thread is panicking already. A panic
+/// is seen if a handle, a scope or `install` gave it, or a rescue got
+/// [`Unfinished::Panicked`](crate::Unfinished::Panicked).
+#[must_use = "the sandbox ends when it is dropped"]
+pub struct Sandbox {
+    registry: Arc<Registry>,
+    state: Arc<SandboxState>,
+    settle_timeout: Duration,
+    _entered: Entered,
+}
+
+impl Sandbox {
+    /// Puts this thread into a new sandbox, which has no pools yet.
+    pub fn new() -> Self {
+        let mut state = None;
+        let registry = Arc::new_cyclic(|registry: &Weak<Registry>| {
+            Registry::for_sandbox(state.insert(sandbox::open(registry.clone())))
+        });
+        let state = state.expect("the closure has run");
+        Self { registry, _entered: sandbox::enter(&state), state, settle_timeout: SETTLE_TIMEOUT }
+    }
+
+    /// How much real time a [`settle`](Self::settle) may take. The default is 10 s.
+    pub fn settle_timeout(mut self, timeout: Duration) -> Self {
+        self.settle_timeout = timeout;
+        self
+    }
+
+    /// The registry that `PoolFactory` means in the sandbox. Its pools follow the sandbox's clock,
+    /// whichever thread uses them.
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    /// How far the clock has moved.
+    pub fn elapsed(&self) -> Duration {
+        self.state.now().since(Time::default())
+    }
+
+    /// Waits until all that is left is waiting for the clock, or is in a paused pool. That includes a
+    /// task that sleeps, and whatever is queued behind it or waits for it.
+    ///
+    /// A [tracked](crate::Pool::track) future is not waited for: await it.
+    ///
+    /// ```
+    /// use pool_factory::{PoolFactory, testing::Sandbox};
+    ///
+    /// let sandbox = Sandbox::new();
+    /// PoolFactory::get("io").execute(|| PoolFactory::get("mail").execute(|| ()).unwrap())?;
+    /// sandbox.settle();
+    /// assert_eq!(PoolFactory::get("mail").stats().completed, 1);
+    /// # Ok::<(), pool_factory::Rejected>(())
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// With the snapshot, if it takes longer than the [timeout](Self::settle_timeout). A task that blocks
+    /// on anything else, such as a channel or `std::thread::sleep`, counts as busy.
+    #[track_caller]
+    pub fn settle(&self) {
+        let (began, mut pauses) = (Instant::now(), Pauses::default());
+        while !sandbox::is_settled(&self.state) {
+            let timeout = self.settle_timeout;
+            assert!(
+                began.elapsed() < timeout,
+                "the sandbox has not settled after {timeout:?} of real time:\n{}",
+                self.registry.snapshot()
+            );
+            pauses.pause();
+        }
+    }
+
+    /// [Settles](Self::settle), and then moves the clock by `duration`. It stops at each timer on the
+    /// way, and settles there.
+    ///
+    /// The clock ends after 20 years. A longer `duration`, such as `Duration::MAX`, means until no timer
+    /// is left, and leaves the clock at the last one. A delay of `Duration::MAX` never ends.
+    ///
+    /// # Panics
+    ///
+    /// As `settle` does. Also if it is to go on until no timer is left, and timers keep coming, as with
+    /// a repeat or an endless retry: it gives up after 10,000 of them.
+    #[track_caller]
+    pub fn advance(&self, duration: Duration) {
+        self.settle();
+        let target = self.state.now().after(duration.min(FOREVER));
+        if target > LAST_IN_SANDBOX {
+            return self.run_out_of_timers();
+        }
+        while self.state.now() < target {
+            self.step_to(sandbox::next_time(&self.state).map_or(target, |next| next.min(target)));
+        }
+    }
+
+    #[track_caller]
+    fn run_out_of_timers(&self) {
+        let queued: u64 = self.registry.pools().iter().map(|pool| pool.stats().queued).sum();
+        let mut steps = 0;
+        while let Some(next) = sandbox::next_time(&self.state) {
+            assert!(
+                steps < queued + MOST_EXTRA_STEPS && next <= LAST_IN_SANDBOX,
+                "the sandbox still has timers after {steps} of them and {}; \
+                 a repeat or an endless retry needs an `advance` by a limited time:\n{}",
+                humantime::format_duration(self.elapsed()),
+                self.registry.snapshot()
+            );
+            self.step_to(next);
+            steps += 1;
+        }
+    }
+
+    #[track_caller]
+    fn step_to(&self, time: Time) {
+        sandbox::move_to(&self.state, time);
+        self.settle();
+    }
+
+    /// The messages of the panics that nobody has seen so far, which now count as seen.
+    ///
+    /// ```
+    /// use pool_factory::{PoolFactory, testing::Sandbox};
+    ///
+    /// let sandbox = Sandbox::new();
+    /// PoolFactory::get("mail").execute(|| panic!("no such address"))?;
+    /// sandbox.settle();
+    /// assert_eq!(sandbox.take_panics(), ["no such address"]);
+    /// # Ok::<(), pool_factory::Rejected>(())
+    /// ```
+    pub fn take_panics(&self) -> Vec<String> {
+        self.state.take_unseen_panics().into_iter().map(|panic| panic.message).collect()
+    }
+}
+
+impl Default for Sandbox {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.state.begin_drop();
+        self.registry.shutdown_all_with(ShutdownOptions::new().grace(LAST_MOMENT));
+        sandbox::end(&self.state);
+
+        let panics = self.state.take_unseen_panics();
+        let lines = panics.iter().map(|it| format!("\n  {}: {}", it.culprit, OneLine(&it.message)));
+        let text = format!("panics in the sandbox that nobody saw:{}", lines.collect::<String>());
+        match panics.is_empty() {
+            true => {}
+            // A second panic would abort all the tests. These may well be the cause of the first.
+            false if thread::panicking() => eprintln!("{text}"),
+            false => panic!("{text}"),
+        }
+    }
+}
+
+impl fmt::Debug for Sandbox {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut sandbox = f.debug_struct("Sandbox");
+        sandbox.field("elapsed", &self.elapsed()).field("registry", &self.registry).finish()
+    }
+}
+
+// As for `Registry`.
+impl std::panic::UnwindSafe for Sandbox {}
+impl std::panic::RefUnwindSafe for Sandbox {}
