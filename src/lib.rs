@@ -133,5 +133,6 @@ mod manual {
         operations: "../docs/operations.md",
         #[cfg(feature = "serde")] settings: "../docs/settings.md",
         shutdown: "../docs/shutdown.md",
+        testing: "../docs/testing.md",
     }
 }

@@ -42,15 +42,32 @@ fn hash_tree_fails_on_a_folder_that_is_not_there() {
     assert_eq!(run.expect_stderr(&[text(&missing)]).end, Code(1));
 }
 
+/// Files that no test has the time to hash. They are holes, which take no room on the disk.
+fn add_huge_files(folder: &Path) {
+    for index in 0..40 {
+        File::create(folder.join(format!("huge{index}"))).unwrap().set_len(64 << 30).unwrap();
+    }
+}
+
+#[test]
+fn hash_tree_stops_at_the_first_error_in_the_middle_of_huge_files() {
+    let (folder, bad) = (tempdir().unwrap(), "b".repeat(250));
+    fs::write(folder.path().join(&bad), "abc").unwrap();
+    add_huge_files(folder.path());
+    // Through this folder's name, that one file's path is too long to open, even for root.
+    let padding = (libc::PATH_MAX as usize - 100 - text(folder.path()).len()) / 2;
+    let root = format!("{}{}", text(folder.path()), "/.".repeat(padding));
+
+    let run = example("hash_tree").args([&*root]).run();
+    assert_eq!((run.end, run.stdout.len()), (Code(1), 0), "{run:#?}");
+    run.expect_stderr(&["hashed 0 of 41 files", &bad, "too long"]);
+}
+
 #[test]
 fn hash_tree_stops_on_ctrl_c_in_the_middle_of_huge_files() {
     let folder = tempdir().unwrap();
     fs::write(folder.path().join("a"), "abc").unwrap();
-    for index in 0..40 {
-        // Holes, which take no room on the disk.
-        let huge = File::create(folder.path().join(format!("huge{index}"))).unwrap();
-        huge.set_len(64 << 30).unwrap();
-    }
+    add_huge_files(folder.path());
     // With this grace, the program ends only if its tasks stop by themselves.
     let hasher =
         example("hash_tree").env("POOL_FACTORY_GRACE", "1h").env("POOL_FACTORY_BUDGET", "2h");

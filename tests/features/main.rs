@@ -38,3 +38,5 @@ mod strict;
 mod thread_hooks;
 mod timers;
 mod track;
+#[cfg(unix)]
+mod webhooks_example;
