@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// In words. Loom's own size is too small for the engine.
-pub(crate) const STACK: usize = 1 << 14;
+const STACK: usize = 1 << 14;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Machine {
@@ -20,6 +20,8 @@ pub(crate) struct Machine {
     pub(crate) naps_end: bool,
     /// How many spare threads it grants. Loom has room for four threads in all.
     pub(crate) spare_threads: usize,
+    /// How many threads it grants to pools, if there is a limit.
+    pub(crate) pool_threads: Option<usize>,
 }
 
 thread_local! {
@@ -66,6 +68,14 @@ pub(crate) fn take_spare_thread() -> bool {
     let machine = MACHINE.get();
     MACHINE.set(Machine { spare_threads: machine.spare_threads.saturating_sub(1), ..machine });
     machine.spare_threads > 0
+}
+
+/// False if the machine refuses.
+pub(crate) fn take_pool_thread() -> bool {
+    let machine = MACHINE.get();
+    let pool_threads = machine.pool_threads.map(|left| left.saturating_sub(1));
+    MACHINE.set(Machine { pool_threads, ..machine });
+    machine.pool_threads != Some(0)
 }
 
 /// Moves the clock, and reads it.

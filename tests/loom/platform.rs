@@ -52,12 +52,38 @@ pub(crate) fn sleep_for_lock<T>(lock: &SpinMutex<T>, _: Duration) {
 }
 
 pub(crate) mod thread {
-    pub(crate) use loom::thread::{Builder, JoinHandle};
+    use std::io;
+
+    pub(crate) use loom::thread::JoinHandle;
+
+    use crate::machine;
+
+    pub(crate) struct Builder;
+
+    impl Builder {
+        pub(crate) fn new() -> Self {
+            Self
+        }
+
+        pub(crate) fn name(self, _: String) -> Self {
+            self
+        }
+
+        pub(crate) fn stack_size(self, _: usize) -> Self {
+            self
+        }
+
+        pub(crate) fn spawn(self, f: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+            machine::take_pool_thread()
+                .then(|| machine::spawn(f))
+                .ok_or(io::ErrorKind::WouldBlock.into())
+        }
+    }
 
     /// It lets the others go first, unless loom preempts them.
     pub(crate) fn sleep(time: std::time::Duration) {
         loom::thread::yield_now();
-        crate::machine::pass(time);
+        machine::pass(time);
     }
 }
 

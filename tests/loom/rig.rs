@@ -13,7 +13,7 @@ use crate::engine::{self, Engine, Terms, close, inspect};
 use crate::hand_over;
 use crate::job::{Once, Options, Priority, TaskRef, Work};
 use crate::ledger::{PoolStats, Reach};
-use crate::machine::{self, STACK};
+use crate::machine;
 use crate::quiet::is_quiet;
 use crate::sync::{Latch, after, block_on};
 
@@ -21,7 +21,7 @@ use crate::sync::{Latch, after, block_on};
 pub(crate) const GRACE: Duration = Duration::from_secs(3_600);
 
 pub(crate) fn threads(max: usize) -> PoolConfig {
-    PoolConfig::new().max_threads(max).keep_alive(Duration::MAX).stack_size(STACK)
+    PoolConfig::new().max_threads(max).keep_alive(Duration::MAX)
 }
 
 #[derive(Clone)]

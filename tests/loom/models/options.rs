@@ -51,16 +51,15 @@ pub(super) fn a_key_passes_from_task_to_task_in_order() {
 }
 
 pub(super) fn a_retry_that_races_the_deadline_runs_or_is_rescued() {
-    // The drain waits for the first, and not for the second.
-    for delay in [GRACE / 2, GRACE * 2] {
+    for (delay, deadline_passes) in [(GRACE / 2, true), (GRACE / 2, false), (GRACE * 2, false)] {
         Machine::default().check(2, move || {
             let (pool, events) = (Pool::new(threads(1)), Events::default());
             let work = rescuable(&events, ["ran", "rescued"], Some(delay));
             let task = pool.submit_work(work, Options::default());
-            let timer = spawn(timer::ring_next);
+            let timer = spawn(move || delay < GRACE && timer::ring_next());
 
             pool.close();
-            if delay < GRACE {
+            if deadline_passes {
                 pool.pass_deadline();
             }
             pool.wait_until_drained();
@@ -77,6 +76,7 @@ pub(super) fn a_retry_that_races_the_deadline_runs_or_is_rescued() {
                 other => panic!("{other:?}"),
             }
             assert_eq!(events.count(), 1);
+            assert!(deadline_passes || (stats.completed == 1) == (delay < GRACE));
         });
     }
 }

@@ -6,9 +6,10 @@ use crate::machine::{Machine, spawn};
 use crate::rig::*;
 
 pub(super) fn a_submit_that_races_the_close_is_run_or_handed_back() {
-    // With a task before it, the submit may go through the inbox.
-    for earlier in [0, 1] {
-        Machine::default().check(2, move || {
+    // With a task before it, the submit may go through the inbox. While a worker spins, even the
+    // inbox of a drained pool has an allowance.
+    for (earlier, can_spin) in [(0, false), (1, false), (1, true)] {
+        Machine { can_spin, ..Machine::default() }.check(2, move || {
             let (pool, runs) = (Pool::new(threads(1)), Events::default());
             (0..earlier).for_each(|_| pool.execute(runs.task()));
             let (theirs, task) = (pool.clone(), runs.task());

@@ -23,6 +23,18 @@ pub(super) fn a_producer_that_waits_for_room_is_woken() {
     }
 }
 
+pub(super) fn a_worker_offers_room_before_it_starts_its_next_task() {
+    Machine::default().check(3, || {
+        let pool = Pool::new(threads(1).queue_capacity(1));
+        let (block, release) = blocker_and_releaser();
+        pool.execute(|| ());
+        pool.execute(block);
+        pool.execute(|| ());
+        release();
+        pool.finish();
+    });
+}
+
 pub(super) fn tasks_that_wait_for_room_in_each_others_pools_go_on() {
     Machine::default().check(2, || {
         let pools = [(); 2].map(|()| Pool::new(threads(1).queue_capacity(0)));
@@ -35,6 +47,23 @@ pub(super) fn tasks_that_wait_for_room_in_each_others_pools_go_on() {
         tasks.iter().for_each(|task| assert!(task.wait(None)));
         pools.iter().for_each(Pool::finish);
         assert_eq!(runs.count(), 2);
+    });
+}
+
+/// One task waits for room in the pool of another, which joins it. Either may be the last to wait.
+pub(super) fn a_join_that_closes_a_circle_lets_the_other_waiter_in() {
+    Machine::default().check(2, || {
+        let [first, second] = [(); 2].map(|()| Pool::new(threads(1).queue_capacity(0)));
+        let (runs, (wait, is_full)) = (Events::default(), blocker_and_releaser());
+        let (theirs, task) = (second.clone(), runs.task());
+        let producer = first.submit(move || _ = (wait(), theirs.execute(task)));
+        let theirs = first.clone();
+        let joiner = second.submit(move || _ = join::wait(&theirs.0, &producer));
+        is_full();
+        assert!(joiner.wait(None));
+        assert_eq!(first.stats().completed, 1);
+        [first, second].iter().for_each(Pool::finish);
+        assert_eq!(runs.count(), 1);
     });
 }
 

@@ -56,8 +56,11 @@ pub(super) fn the_watcher_takes_over_from_a_solo_worker_that_blocks() {
         let machine = Machine { has_tiny_tasks: true, naps_end: true, ..Machine::default() };
         Machine { can_spin, ..machine }.check(2, || {
             let pool = Pool::new(threads(2));
-            pool.execute(|| ());
-            run_a_task_behind_a_blocked_one(&pool);
+            // The second round needs a new watcher.
+            for _ in 0..2 {
+                pool.execute(|| ());
+                run_a_task_behind_a_blocked_one(&pool);
+            }
             pool.finish();
         });
     }
@@ -85,6 +88,18 @@ pub(super) fn a_worker_that_retires_strands_no_task() {
         pool.finish();
         assert_eq!((runs.count(), pool.stats().threads), (1, 0));
     });
+}
+
+pub(super) fn a_pool_that_can_get_no_more_threads_runs_a_task_or_refuses_it() {
+    for (max, keep_alive) in [(1, Duration::ZERO), (2, Duration::ZERO), (2, Duration::MAX)] {
+        Machine { pool_threads: Some(1), ..Machine::default() }.check(3, move || {
+            let (pool, runs) = (Pool::new(threads(max).keep_alive(keep_alive)), Events::default());
+            let accepted = (0..3).filter(|_| pool.try_execute(runs.task())).count();
+            pool.finish();
+            assert_eq!(runs.count(), accepted as u64);
+            assert!(accepted == 3 || accepted > 0 && keep_alive.is_zero());
+        });
+    }
 }
 
 /// A worker has its place under the locks, and gets its thread outside them.
