@@ -111,9 +111,16 @@ impl Slot {
 }
 
 #[derive(Default)]
+struct WorkerSlot {
+    slot: Slot,
+    /// How many tasks have started in it.
+    starts: u64,
+}
+
+#[derive(Default)]
 pub(crate) struct Slots {
     /// Each worker writes its own for each task.
-    workers: Vec<CachePadded<Slot>>,
+    workers: Vec<CachePadded<WorkerSlot>>,
     /// Tasks that no worker runs: tracked futures, and those run by their caller or by a task that
     /// waits for them. The oldest is first.
     guests: BTreeMap<u64, Slot>,
@@ -125,12 +132,19 @@ impl Slots {
         if self.workers.len() <= index {
             self.workers.resize_with(index + 1, CachePadded::default);
         }
-        self.workers[index].thread = Some(thread);
+        self.workers[index].slot.thread = Some(thread);
     }
 
     #[inline(always)]
     pub(crate) fn start_on_worker(&mut self, index: usize, site: Site, task: Option<&TaskRef>) {
-        self.workers[index].fill(SlotId::Worker(index), site, task);
+        let worker = &mut *self.workers[index];
+        worker.starts += 1;
+        worker.slot.fill(SlotId::Worker(index), site, task);
+    }
+
+    /// A count that grows with each task that this worker starts.
+    pub(crate) fn starts_on_worker(&self, index: usize) -> u64 {
+        self.workers[index].starts
     }
 
     pub(crate) fn start_guest(
@@ -151,7 +165,7 @@ impl Slots {
     #[inline(always)]
     pub(crate) fn vacate(&mut self, id: SlotId) -> Vacated {
         match id {
-            SlotId::Worker(index) => self.workers[index].vacate(),
+            SlotId::Worker(index) => self.workers[index].slot.vacate(),
             SlotId::Guest(number) => self.guests.remove(&number).expect("it ends once").vacate(),
         }
     }
@@ -159,7 +173,7 @@ impl Slots {
     /// `None` unless a task runs there.
     pub(crate) fn get(&mut self, id: SlotId) -> Option<&mut Slot> {
         let slot = match id {
-            SlotId::Worker(index) => self.workers.get_mut(index).map(|slot| &mut **slot),
+            SlotId::Worker(index) => self.workers.get_mut(index).map(|worker| &mut worker.slot),
             SlotId::Guest(number) => self.guests.get_mut(&number),
         };
         slot.filter(|slot| slot.site.is_some())
@@ -172,7 +186,7 @@ impl Slots {
             SlotId::Guest(number) => (self.workers.len(), number),
         };
         let workers = self.workers.iter_mut().enumerate().skip(first_worker);
-        let workers = workers.map(|(index, slot)| (SlotId::Worker(index), &mut **slot));
+        let workers = workers.map(|(index, worker)| (SlotId::Worker(index), &mut worker.slot));
         let guests = self.guests.range_mut(first_guest..);
         let all = workers.chain(guests.map(|(&number, slot)| (SlotId::Guest(number), slot)));
         all.filter(|(_, slot)| slot.site.is_some())

@@ -350,9 +350,9 @@ impl Workers {
         self.solo.is_some_and(|solo| solo != index)
     }
 
-    /// Makes this sleeper the watcher, if one is needed. True if it is that.
-    pub(crate) fn watch(&mut self, index: usize) -> bool {
-        self.solo.is_some() && *self.watcher.get_or_insert(index) == index
+    /// Makes this sleeper the watcher, if one is needed. If it is that, gives the solo worker.
+    pub(crate) fn watch(&mut self, index: usize) -> Option<usize> {
+        self.solo.filter(|_| *self.watcher.get_or_insert(index) == index)
     }
 
     /// Makes a worker that is starting a task the solo worker, if there should be one.

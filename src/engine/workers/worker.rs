@@ -46,11 +46,13 @@ enum Step {
     Retire,
 }
 
-/// The queue's progress, as the watcher saw it.
+/// The solo worker's progress, as the watcher saw it. The pool's count of finished tasks would not
+/// do: evictions and tasks that run elsewhere add to that while the solo worker is stuck.
 struct Look {
     at: Time,
     ready: u64,
-    finished: u64,
+    solo: usize,
+    starts: u64,
 }
 
 struct Worker<'a> {
@@ -142,7 +144,7 @@ impl<'a> Worker<'a> {
             return self.end_turn(locked);
         }
         if let Some(earlier) = self.last_look.take()
-            && !Look::at(locked).shows_tiny_tasks_since(&earlier)
+            && !Look::at(locked, earlier.solo).shows_tiny_tasks_since(&earlier)
         {
             locked.workers.end_solo();
         }
@@ -177,8 +179,8 @@ impl<'a> Worker<'a> {
 
     fn choose_sleep(&mut self, locked: &mut Locked<'_>) -> Step {
         locked.workers.set_role(self.index, Role::Asleep);
-        if locked.workers.watch(self.index) {
-            self.last_look = Some(Look::at(locked));
+        if let Some(solo) = locked.workers.watch(self.index) {
+            self.last_look = Some(Look::at(locked, solo));
             return Step::Sleep(Some(NAP));
         }
         let now = Time::now();
@@ -390,15 +392,16 @@ fn expects_tasks(state: &PoolState) -> bool {
 }
 
 impl Look {
-    fn at(state: &PoolState) -> Self {
-        Self { at: Time::now(), ready: state.queue.ready() as u64, finished: state.finished() }
+    fn at(state: &PoolState, solo: usize) -> Self {
+        let (ready, starts) = (state.queue.ready() as u64, state.slots.starts_on_worker(solo));
+        Self { at: Time::now(), ready, solo, starts }
     }
 
     /// Whether the solo worker has cleared all that was ready then, or is going flat out.
     fn shows_tiny_tasks_since(&self, earlier: &Self) -> bool {
-        let finished = self.finished - earlier.finished;
+        let started = self.starts - earlier.starts;
         let is_flat_out =
-            u128::from(finished) * TINY.as_nanos() >= self.at.since(earlier.at).as_nanos();
-        finished > 0 && (finished >= earlier.ready || is_flat_out)
+            u128::from(started) * TINY.as_nanos() >= self.at.since(earlier.at).as_nanos();
+        started > 0 && (started >= earlier.ready || is_flat_out)
     }
 }

@@ -14,6 +14,7 @@ pub(crate) const ALL: &[(&str, fn())] = named![
     workers::a_task_behind_a_blocked_one_gets_a_thread,
     workers::a_spinning_worker_that_takes_one_task_calls_a_thread_for_the_next,
     workers::the_watcher_takes_over_from_a_solo_worker_that_blocks,
+    workers::tasks_that_end_elsewhere_do_not_hide_a_blocked_solo_worker,
     workers::a_solo_worker_that_falls_asleep_leaves_no_task_to_a_watcher,
     workers::a_worker_that_retires_strands_no_task,
     workers::a_pool_that_can_get_no_more_threads_runs_a_task_or_refuses_it,

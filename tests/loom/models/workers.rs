@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::admission::InboxPermit;
+use crate::engine::join;
+use crate::job::{Once, Options};
 use crate::machine::{Machine, spawn};
 use crate::rig::*;
 use crate::sync::Latch;
@@ -64,6 +66,23 @@ pub(super) fn the_watcher_takes_over_from_a_solo_worker_that_blocks() {
             pool.finish();
         });
     }
+}
+
+/// Tasks keep ending, as they would under `DropOldest` or `CallerRuns`, but none on a worker. A
+/// watcher that took that for progress would nap for ever, and loom would run out of branches.
+pub(super) fn tasks_that_end_elsewhere_do_not_hide_a_blocked_solo_worker() {
+    Machine { has_tiny_tasks: true, naps_end: true, ..Machine::default() }.check(2, || {
+        let (pool, (block, release)) = (Pool::new(threads(2)), blocker_and_releaser());
+        pool.execute(|| ());
+        pool.execute(block);
+        let awaited = pool.submit(release);
+        let later = Options { delay: Some(GRACE), ..Options::default() };
+        while !awaited.is_resolved() {
+            assert!(join::withdraw(&pool.0, &pool.submit_work(Once(|| ()), later)));
+            loom::thread::yield_now();
+        }
+        pool.finish();
+    });
 }
 
 /// Here no nap ends by itself: tasks that do not block must never need the watcher.
