@@ -33,7 +33,7 @@ fn rescuable(
 /// The second task may come while the first is queued, running or over, and is then withdrawn if it
 /// has not started.
 pub(super) fn a_key_passes_from_task_to_task_in_order() {
-    Machine::default().check(2, || {
+    Machine::default().check(3, || {
         let (pool, events) = (Pool::new(threads(2)), Events::default());
         let tasks = ["a", "b", "c"].map(|name| {
             let events = events.clone();
@@ -87,12 +87,13 @@ pub(super) fn a_shutdown_waits_for_a_rescue_that_races_it() {
         let (pool, events) = (Pool::new(threads(1)), Events::default());
         let options = Options { delay: Some(GRACE / 2), ..Options::default() };
         let task = pool.submit_work(rescuable(&events, ["ran", "rescued"], None), options);
+        // The worker has no part in this, so it is left to fall asleep first.
+        loom::thread::yield_now();
         let theirs = pool.clone();
         let owner = spawn(move || join::withdraw(&theirs.0, &task));
 
         pool.close();
         pool.pass_deadline();
-        pool.abandon();
         assert!(pool.0.cleanup().wait(None));
         assert_eq!((events.list(), close::account(&pool.0).1), (vec!["rescued"], 0));
 
@@ -104,7 +105,7 @@ pub(super) fn a_shutdown_waits_for_a_rescue_that_races_it() {
 }
 
 pub(super) fn the_rescues_of_a_key_come_in_order_after_its_running_task() {
-    Machine { spare_threads: 2, ..Machine::default() }.check(2, || {
+    Machine { spare_threads: 2, ..Machine::default() }.check(3, || {
         let (pool, events) = (Pool::new(threads(1)), Events::default());
         for names in [["a", "A"], ["b", "B"], ["c", "C"]] {
             pool.submit_work(rescuable(&events, names, None), keyed());
