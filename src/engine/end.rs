@@ -4,6 +4,8 @@
 //! Counting and resolving are one step under the pool's lock, so whoever has seen either may rely on
 //! the other.
 
+use std::time::Duration;
+
 use super::queue::{Batch, Victim};
 use super::state::{Line, Locked, PoolState, UserCode, Vacated};
 use crate::clock::Time;
@@ -77,7 +79,7 @@ pub(super) fn after_run(locked: &mut Locked<'_>, slot: SlotId, ran: Ran) {
         }
         Ran::Retry(_) if is_cancelled => return drop_task(locked, task.clone(), Ending::Withdrawn),
         Ran::Retry(delay) => {
-            return retry(locked, task.clone(), locked.engine().now().after(delay));
+            return retry(locked, task.clone(), delay);
         }
         Ran::Skipped(ending) => return drop_task(locked, task.clone(), ending),
         Ran::Ended(ending) => {
@@ -109,18 +111,19 @@ fn repeat_or_stop(locked: &mut Locked<'_>, task: TaskRef, goes_on: bool) {
     }
 }
 
-fn retry(locked: &mut Locked<'_>, task: TaskRef, due: Time) {
+fn retry(locked: &mut Locked<'_>, task: TaskRef, delay: Duration) {
+    let now = locked.engine().now();
     if !locked.stage().needs_workers() {
         return drop_task(locked, task, Ending::Overdue);
     }
-    if task.expiry().is_some_and(|expiry| expiry <= locked.engine().now()) {
+    if task.expiry().is_some_and(|expiry| expiry <= now) {
         return drop_task(locked, task, Ending::Expired);
     }
     task.mark_retried();
     watch_expiry(locked, &task);
     // A retry is no follow-up, so `Discard` drops it as it does a timer.
     let discards_delayed = locked.plan.on_shutdown != OnShutdown::Drain;
-    queue(locked, task, Some(due), discards_delayed);
+    queue(locked, task, (!delay.is_zero()).then(|| now.after(delay)), discards_delayed);
 }
 
 /// Has a task that is about to be queued dropped at its expiry, if it has one.
@@ -141,7 +144,6 @@ pub(super) fn queue(
     due: Option<Time>,
     discards_delayed: bool,
 ) {
-    let due = due.filter(|&due| due > locked.engine().now());
     if due.is_none() && waits_for_sweep(locked, &task) {
         return locked.queue.push_delayed(task, AFTER_SWEEP);
     }

@@ -53,10 +53,7 @@ impl Sweep {
     pub(crate) fn book_rescues(&self) -> Vec<UserCode> {
         let mut user_code = Vec::new();
         for (batch, entry) in &self.batches {
-            let tasks = batch.iter().filter_map(|peek| match peek {
-                Peek::Task(task) if task.has_rescue() || task.key().is_some() => Some(task),
-                _ => None,
-            });
+            let tasks = batch.tasks_in_order(|task| task.has_rescue() || task.key().is_some());
             let tasks: Vec<_> = tasks.collect();
             for some in tasks.chunks(AT_ONCE) {
                 let mut locked = Locked::new(&self.engine);

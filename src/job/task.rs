@@ -13,7 +13,7 @@ use super::work::{Origin, Ran};
 use crate::clock::Time;
 use crate::contain::{Payload, wake};
 use crate::ledger::{Ending, Entry, Period, Site};
-use crate::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
+use crate::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering};
 use crate::sync::{HotLock, block_on};
 
 pub(crate) type TaskRef = Arc<Task>;
@@ -82,6 +82,13 @@ pub(crate) enum Place {
     Ended(Entry),
 }
 
+/// The times of a task by which a pool keeps it in order.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum TimeOf {
+    Start,
+    Expiry,
+}
+
 /// Bits of `Task::progress`. The bits above them are zero, or one more than a `Resolution`.
 const AWAITED_BY_THREAD: u8 = 1;
 const AWAITED_BY_FUTURE: u8 = 2;
@@ -93,8 +100,8 @@ pub(crate) struct Task<B: ?Sized = dyn Body> {
     // These three are read and written under the pool's lock. They are atomic only so that the task
     // can be shared.
     place: AtomicU64,
-    /// Counts up with the order of acceptance, to order tasks with equal times.
-    number: AtomicU64,
+    /// Its index among the delayed tasks.
+    delay_index: AtomicUsize,
     /// Whether it has run before.
     is_retried: AtomicBool,
 
@@ -113,6 +120,7 @@ pub(crate) struct Task<B: ?Sized = dyn Body> {
 #[derive(Default)]
 struct Times {
     expiry: AtomicU64,
+    expiry_index: AtomicUsize,
     cadence: Option<Cadence>,
     /// When a repeat's latest run was due.
     due: AtomicU64,
@@ -131,7 +139,7 @@ impl<B> Task<B> {
             options.expire_after.is_some() || options.cadence.is_some() || options.is_stored;
         Self {
             place: AtomicU64::new(0),
-            number: AtomicU64::new(0),
+            delay_index: AtomicUsize::new(0),
             is_retried: AtomicBool::new(false),
             key: options.key,
             times: expires
@@ -186,12 +194,23 @@ impl<B: ?Sized> Task<B> {
         ptr::addr_eq(self, other)
     }
 
-    pub(crate) fn number(&self) -> u64 {
-        self.number.load(Ordering::Relaxed)
+    /// Where the pool has last put the task among those that it orders by this time.
+    #[inline]
+    pub(crate) fn timetable_index(&self, time: TimeOf) -> usize {
+        self.index_by(time).load(Ordering::Relaxed)
     }
 
-    pub(crate) fn set_number(&self, number: u64) {
-        self.number.store(number, Ordering::Relaxed);
+    #[inline]
+    pub(crate) fn set_timetable_index(&self, time: TimeOf, index: usize) {
+        self.index_by(time).store(index, Ordering::Relaxed);
+    }
+
+    #[inline]
+    fn index_by(&self, time: TimeOf) -> &AtomicUsize {
+        match time {
+            TimeOf::Start => &self.delay_index,
+            TimeOf::Expiry => &self.times.as_ref().expect("it has an expiry").expiry_index,
+        }
     }
 
     /// When the task is dropped if it is waiting. [`Time::MAX`] stands for the close of intake.

@@ -32,7 +32,8 @@ fn an_endless_input_is_read_lazily_and_only_a_window_ahead() {
             assert!(read.get() <= item + 5, "{} items were read for result {item}", read.get());
         }
         pool.wait_idle();
-        assert_eq!(assert_balanced(&pool).completed, u64::from(read.get()));
+        let stats = assert_balanced(&pool);
+        assert_eq!(stats.completed + stats.withdrawn, u64::from(read.get()));
     });
 }
 

@@ -1,5 +1,7 @@
 //! The right for one task to enter a pool. It holds the pool's locks, so it is used at once.
 
+use std::time::Duration;
+
 use super::rules::admits_caller;
 use crate::clock::Time;
 use crate::config::OnShutdown;
@@ -112,6 +114,7 @@ impl Permit<'_> {
         }
         end::watch_expiry(&mut locked, &task);
         let discards_delayed = locked.plan.on_shutdown == OnShutdown::DiscardDelayed;
+        let due = due.filter(|_| options.delay != Some(Duration::ZERO));
         end::queue(&mut locked, task, due, discards_delayed);
     }
 

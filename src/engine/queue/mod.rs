@@ -16,23 +16,21 @@ mod keys;
 mod tests;
 mod timetable;
 
-use std::mem;
 use std::time::Duration;
 
 pub(crate) use chunk::{Chunk, Job, Peek};
 pub(crate) use fifo::Fifo;
 pub(crate) use keys::Keys;
 use keys::Lines;
-pub(crate) use timetable::Timetable;
+use timetable::{Taken, Timetable};
 
 use crate::clock::Time;
-use crate::job::{KeyId, Place, Priority, Task, TaskRef};
+use crate::job::{KeyId, Place, Priority, Task, TaskRef, TimeOf};
 
 /// A level that has been passed over this often goes next. If both lower levels are due at once,
 /// each still has one start in 64.
 const MOST_SKIPS: u8 = 62;
 
-#[derive(Default)]
 #[repr(C)]
 pub(crate) struct Queue {
     // What a worker writes for each task comes first, next to its lock.
@@ -46,7 +44,15 @@ pub(crate) struct Queue {
     repeats: Timetable,
     /// The queued tasks that have an expiry. They are also in one of the places above.
     expiring: Timetable,
-    next_number: u64,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        let (normal, high, low, skips, keys) = Default::default();
+        let [delayed, repeats, expiring] =
+            [TimeOf::Start, TimeOf::Start, TimeOf::Expiry].map(Timetable::new);
+        Self { normal, high, low, skips, keys, delayed, repeats, expiring }
+    }
 }
 
 /// Tasks that were taken out of a queue together, each part in its order.
@@ -55,9 +61,9 @@ pub(crate) struct Batch {
     len: usize,
     ready: Vec<Chunk>,
     lines: Lines,
-    delayed: Timetable,
+    delayed: Taken,
     /// Only here to be freed outside the pool's lock.
-    _expiring: Timetable,
+    _expiring: Taken,
 }
 
 impl Queue {
@@ -95,10 +101,8 @@ impl Queue {
         &mut self.keys
     }
 
-    /// Gives a new task its number, and counts it for its key.
+    /// Counts a new task for its key.
     pub(crate) fn register(&mut self, task: &Task) {
-        self.next_number += 1;
-        task.set_number(self.next_number);
         if let Some(key) = task.key() {
             self.keys.count(key);
         }
@@ -111,8 +115,8 @@ impl Queue {
 
     #[inline]
     pub(crate) fn forget_expiry(&mut self, task: &Task) {
-        if let Some(expiry) = task.expiry() {
-            self.expiring.remove(expiry, task);
+        if task.expiry().is_some() {
+            self.expiring.remove(task);
         }
     }
 
@@ -207,7 +211,7 @@ impl Queue {
         let task = match task.place() {
             Place::Ready(position) => self.level(task.priority()).remove(task, position),
             Place::BehindKey(position) => self.keys.remove(task.key()?, position),
-            Place::Delayed(due) => self.timetable_of(task).remove(due, task),
+            Place::Delayed(_) => self.timetable_of(task).remove(task),
             Place::Nowhere | Place::Running(_) | Place::Ended(_) => None,
         }?;
         self.forget_expiry(&task);
@@ -243,7 +247,7 @@ impl Queue {
 
     /// Takes out the tasks that expire when intake closes.
     pub(crate) fn take_expiring_at_close(&mut self) -> Vec<TaskRef> {
-        let tasks = self.expiring.split_off(Time::MAX).into_tasks();
+        let tasks = self.expiring.take_from(Time::MAX).into_tasks();
         tasks.filter_map(|task| self.remove(&task)).collect()
     }
 
@@ -253,13 +257,13 @@ impl Queue {
         timetables.into_iter().filter_map(Timetable::first_time).min().filter(|&it| it < Time::MAX)
     }
 
-    pub(crate) fn take_repeats(&mut self) -> Timetable {
-        mem::take(&mut self.repeats)
+    pub(crate) fn take_repeats(&mut self) -> Taken {
+        self.repeats.take_all()
     }
 
     /// Takes out the delayed tasks that are due at `time` or later.
     pub(crate) fn take_delayed_from(&mut self, time: Time) -> Batch {
-        let delayed = self.delayed.split_off(time);
+        let delayed = self.delayed.take_from(time);
         Batch { len: delayed.len(), delayed, ..Batch::default() }
     }
 
@@ -272,8 +276,8 @@ impl Queue {
                 .flat_map(Fifo::take_all)
                 .collect(),
             lines: self.keys.take_lines(),
-            delayed: mem::take(&mut self.delayed),
-            _expiring: mem::take(&mut self.expiring),
+            delayed: self.delayed.take_all(),
+            _expiring: self.expiring.take_all(),
         }
     }
 
@@ -315,6 +319,18 @@ impl Batch {
     pub(crate) fn iter(&self) -> impl Iterator<Item = Peek<'_>> {
         let others = self.lines.iter().chain(self.delayed.iter()).map(Peek::Task);
         self.ready.iter().flat_map(Chunk::iter).chain(others)
+    }
+
+    /// The tasks that `pick` accepts. Those of one key are in their order, and so are the timers.
+    pub(crate) fn tasks_in_order(&self, pick: fn(&Task) -> bool) -> impl Iterator<Item = &TaskRef> {
+        let ready = self.ready.iter().flat_map(Chunk::iter).filter_map(|peek| match peek {
+            Peek::Task(task) => Some(task),
+            Peek::Closure(_) => None,
+        });
+        ready
+            .chain(self.lines.iter())
+            .filter(move |task| pick(task))
+            .chain(self.delayed.sorted(pick))
     }
 
     /// The chunks of ready tasks, and then the other tasks. Those of one key are in their order.

@@ -1,48 +1,141 @@
 //! Tasks in the order of some time of theirs.
+//!
+//! It is a heap in which each task knows its index. So adding or removing any task moves about one
+//! other on average, and a cancelled timer leaves nothing behind.
 
-use std::collections::BTreeMap;
+use std::mem;
 
 use crate::clock::Time;
-use crate::job::{Task, TaskRef};
+use crate::job::{Task, TaskRef, TimeOf};
 
-/// Tasks with equal times are in the order of their acceptance. A B-tree gives its memory back as it
-/// shrinks, and no step of it takes long.
-#[derive(Default)]
-pub(crate) struct Timetable(BTreeMap<(Time, u64), TaskRef>);
+/// How many children each entry has. They share two cache lines.
+const WIDTH: usize = 4;
+
+struct Entry {
+    /// The time, and then a number that keeps equal times in the order of their arrival.
+    order: (Time, u64),
+    task: TaskRef,
+}
+
+pub(crate) struct Timetable {
+    /// No entry comes before its parent.
+    heap: Vec<Entry>,
+    arrivals: u64,
+    kind: TimeOf,
+}
 
 impl Timetable {
+    pub(crate) fn new(kind: TimeOf) -> Self {
+        Self { heap: Vec::new(), arrivals: 0, kind }
+    }
+
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.0.len()
+        self.heap.len()
     }
 
     pub(crate) fn first_time(&self) -> Option<Time> {
-        self.0.first_key_value().map(|(&(time, _), _)| time)
+        self.heap.first().map(|entry| entry.order.0)
     }
 
     pub(crate) fn insert(&mut self, time: Time, task: TaskRef) {
-        self.0.insert((time, task.number()), task);
+        self.arrivals += 1;
+        self.push(Entry { order: (time, self.arrivals), task });
     }
 
-    pub(crate) fn remove(&mut self, time: Time, task: &Task) -> Option<TaskRef> {
-        self.0.remove(&(time, task.number()))
+    fn push(&mut self, entry: Entry) {
+        self.heap.push(entry);
+        self.settle(self.heap.len() - 1);
+    }
+
+    /// Takes out `task`, if it is here.
+    pub(crate) fn remove(&mut self, task: &Task) -> Option<TaskRef> {
+        let index = task.timetable_index(self.kind);
+        self.heap.get(index).filter(|entry| task.is(&entry.task))?;
+        Some(self.remove_at(index).task)
     }
 
     /// Takes out the first task, if its time has come.
     pub(crate) fn pop_due(&mut self, now: Time) -> Option<TaskRef> {
-        self.0.first_entry().filter(|first| first.key().0 <= now).map(|first| first.remove())
+        self.first_time().filter(|&time| time <= now).map(|_| self.remove_at(0).task)
     }
 
-    /// Takes out the tasks at or after `time`, with no walk of them.
-    pub(crate) fn split_off(&mut self, time: Time) -> Self {
-        Self(self.0.split_off(&(time, 0)))
+    fn remove_at(&mut self, index: usize) -> Entry {
+        let entry = self.heap.swap_remove(index);
+        if index < self.heap.len() {
+            self.settle(index);
+        }
+        if self.heap.capacity() > 4 * self.heap.len().max(16) {
+            self.heap.shrink_to(2 * self.heap.len());
+        }
+        entry
     }
 
+    /// Moves the entry at `index` up or down to where it belongs, and tells each moved task its index.
+    fn settle(&mut self, mut index: usize) {
+        let order = self.heap[index].order;
+        let parent = |index: usize| index.checked_sub(1).map(|it| it / WIDTH);
+        while let Some(above) = parent(index).filter(|&it| order < self.heap[it].order) {
+            index = self.exchange(index, above);
+        }
+        while let Some(below) = self.first_child(index).filter(|&it| self.heap[it].order < order) {
+            index = self.exchange(index, below);
+        }
+        self.heap[index].task.set_timetable_index(self.kind, index);
+    }
+
+    fn first_child(&self, index: usize) -> Option<usize> {
+        let children = WIDTH * index + 1..self.heap.len().min(WIDTH * (index + 1) + 1);
+        children.min_by_key(|&child| self.heap[child].order)
+    }
+
+    fn exchange(&mut self, index: usize, other: usize) -> usize {
+        self.heap.swap(index, other);
+        self.heap[index].task.set_timetable_index(self.kind, index);
+        other
+    }
+
+    /// Takes out the tasks at or after `time`. If those are all, it does not walk them.
+    pub(crate) fn take_from(&mut self, time: Time) -> Taken {
+        if self.first_time().is_none_or(|first| first >= time) {
+            return self.take_all();
+        }
+        let later: Vec<_> = self.heap.extract_if(.., |entry| entry.order.0 >= time).collect();
+        if !later.is_empty() {
+            mem::take(&mut self.heap).into_iter().for_each(|entry| self.push(entry));
+        }
+        Taken(later)
+    }
+
+    pub(crate) fn take_all(&mut self) -> Taken {
+        Taken(mem::take(&mut self.heap))
+    }
+}
+
+/// Tasks that have left a timetable together.
+#[derive(Default)]
+pub(crate) struct Taken(Vec<Entry>);
+
+impl Taken {
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// In no order.
     pub(crate) fn iter(&self) -> impl Iterator<Item = &TaskRef> {
-        self.0.values()
+        self.0.iter().map(|entry| &entry.task)
     }
 
-    pub(crate) fn into_tasks(self) -> impl Iterator<Item = TaskRef> {
-        self.0.into_values()
+    /// The tasks that `pick` accepts, in order.
+    pub(crate) fn sorted(&self, pick: impl Fn(&Task) -> bool) -> impl Iterator<Item = &TaskRef> {
+        let mut picked: Vec<_> = self.0.iter().filter(|entry| pick(&entry.task)).collect();
+        picked.sort_unstable_by_key(|entry| entry.order);
+        picked.into_iter().map(|entry| &entry.task)
+    }
+
+    /// In order.
+    pub(crate) fn into_tasks(mut self) -> impl Iterator<Item = TaskRef> {
+        self.0.sort_unstable_by_key(|entry| entry.order);
+        self.0.into_iter().map(|entry| entry.task)
     }
 }

@@ -36,6 +36,12 @@ pub(crate) struct Locked<'a> {
 
 struct Deferred<'a> {
     engine: &'a Arc<Engine>,
+    /// Boxed, since there is usually none, and the locks are passed around with it.
+    work: Option<Box<Work>>,
+}
+
+#[derive(Default)]
+struct Work {
     actions: SmallVec<[Action; 2]>,
     user_code: SmallVec<[UserCode; 1]>,
 }
@@ -59,7 +65,7 @@ impl<'a> Locked<'a> {
             // The application may resize its pool at any time.
             state.update_size();
         }
-        let deferred = Deferred { engine, actions: SmallVec::new(), user_code: SmallVec::new() };
+        let deferred = Deferred { engine, work: None };
         Self { inbox, state, deferred }
     }
 
@@ -86,23 +92,24 @@ impl<'a> Locked<'a> {
 
     #[inline]
     pub(crate) fn defer(&mut self, user_code: UserCode) {
-        self.deferred.user_code.push(user_code);
+        self.deferred.work().user_code.push(user_code);
     }
 
     #[inline]
     pub(crate) fn has_user_code(&self) -> bool {
-        !self.deferred.user_code.is_empty()
+        self.deferred.work.as_ref().is_some_and(|work| !work.user_code.is_empty())
     }
 
     /// Releases the locks, for a thread that must not run the user code that is due.
     pub(crate) fn unlock_and_take_user_code(mut self) -> Vec<UserCode> {
         self.wake_waiters();
-        mem::take(&mut self.deferred.user_code).into_vec()
+        let work = self.deferred.work.as_mut();
+        work.map(|work| mem::take(&mut work.user_code).into_vec()).unwrap_or_default()
     }
 
     pub(crate) fn wake(&mut self, wakeup: Option<Wakeup>) {
         match wakeup {
-            Some(Wakeup::Thread(waker)) => self.deferred.actions.push(Action::Wake(waker)),
+            Some(Wakeup::Thread(waker)) => self.deferred.work().actions.push(Action::Wake(waker)),
             Some(future) => self.defer(UserCode::Wake(future)),
             None => {}
         }
@@ -113,7 +120,9 @@ impl<'a> Locked<'a> {
     pub(crate) fn wake_handle(&mut self, task: &TaskRef, awaited: Awaited) {
         match awaited {
             Awaited::No => {}
-            Awaited::ByThreads => self.deferred.actions.push(Action::WakeThreads(task.clone())),
+            Awaited::ByThreads => {
+                self.deferred.work().actions.push(Action::WakeThreads(task.clone()))
+            }
             Awaited::ByFuture => self.defer(UserCode::WakeWaiters(task.clone())),
         }
     }
@@ -121,7 +130,7 @@ impl<'a> Locked<'a> {
     /// Has every sleeping worker look at the limits again.
     pub(crate) fn wake_sleepers(&mut self) {
         let calls = self.state.workers.sleepers().map(|it| Action::Call(Call::Wake(it)));
-        self.deferred.actions.extend(calls);
+        self.deferred.work().actions.extend(calls);
     }
 
     /// Has the timer thread look at the pool no later than `at`.
@@ -129,7 +138,7 @@ impl<'a> Locked<'a> {
     pub(crate) fn set_alarm(&mut self, at: Time) {
         if self.alarm.is_none_or(|alarm| at < alarm) {
             self.state.alarm = Some(at);
-            self.deferred.actions.push(Action::SetAlarm(at));
+            self.deferred.work().actions.push(Action::SetAlarm(at));
         }
     }
 
@@ -160,7 +169,8 @@ impl<'a> Locked<'a> {
         if !self.room_waiters.is_empty() {
             self.offer_room();
         }
-        if !self.idle_waiters.is_empty() {
+        // With a task queued, the pool is idle in no sense. It may be stuck, though.
+        if !self.idle_waiters.is_empty() && (self.queue.len() == 0 || self.workers.are_all_held()) {
             self.release_idle_waiters();
         }
     }
@@ -187,7 +197,7 @@ impl<'a> Locked<'a> {
             let is_stuck = idleness == Idleness::Drained && self.is_blocked_by_drain();
             if is_stuck || self.is_idle(idleness) {
                 let wakers = self.state.idle_waiters.release(idleness);
-                self.deferred.actions.extend(wakers.map(Action::Wake));
+                wakers.for_each(|waker| self.wake(Some(Wakeup::Thread(waker))));
             }
         }
     }
@@ -195,7 +205,7 @@ impl<'a> Locked<'a> {
     #[inline]
     fn call_workers(&mut self, startable: usize) {
         while let Some(call) = self.state.workers.next_call(startable) {
-            self.deferred.actions.push(Action::Call(call));
+            self.deferred.work().actions.push(Action::Call(call));
         }
         if startable > 0 && self.inbox.take_watched() {
             self.engine().new_task().set(true);
@@ -207,7 +217,7 @@ impl<'a> Locked<'a> {
         if self.rescues.add_thread() {
             // Begun under the lock, so that a shutdown finds no gap between the drop and its rescue.
             self.engine().cleanup().begin();
-            self.deferred.actions.push(Action::StartRescuer);
+            self.deferred.work().actions.push(Action::StartRescuer);
         }
         if self.rescues.may_grow(self.workers.size().threads) {
             let at = self.rescues.next_look();
@@ -308,15 +318,20 @@ impl DerefMut for Locked<'_> {
 impl Drop for Deferred<'_> {
     #[inline]
     fn drop(&mut self) {
-        if !self.actions.is_empty() || !self.user_code.is_empty() {
-            self.run();
+        if let Some(work) = self.work.take() {
+            work.run(self.engine);
         }
     }
 }
 
 impl Deferred<'_> {
-    fn run(&mut self) {
-        let engine = self.engine;
+    fn work(&mut self) -> &mut Work {
+        self.work.get_or_insert_default()
+    }
+}
+
+impl Work {
+    fn run(mut self: Box<Self>, engine: &Arc<Engine>) {
         for action in self.actions.drain(..) {
             match action {
                 Action::Call(Call::Wake(unparker)) => _ = unparker.unpark(),

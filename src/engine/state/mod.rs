@@ -5,6 +5,7 @@ mod deferred;
 mod engine;
 mod inbox;
 mod locked;
+mod numbered;
 mod pool_state;
 mod rescues;
 mod sandbox;

@@ -1,6 +1,5 @@
 //! The tasks that are running, each in a slot.
 
-use std::collections::BTreeMap;
 use std::mem;
 use std::task::Waker;
 use std::thread::Thread;
@@ -8,6 +7,7 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
+use super::numbered::Numbered;
 use super::workers::Awaits;
 use crate::clock::Time;
 use crate::job::{CancelToken, Place, SlotId, TaskRef};
@@ -123,8 +123,7 @@ pub(crate) struct Slots {
     workers: Vec<CachePadded<WorkerSlot>>,
     /// Tasks that no worker runs: tracked futures, and those run by their caller or by a task that
     /// waits for them. The oldest is first.
-    guests: BTreeMap<u64, Slot>,
-    next_guest: u64,
+    guests: Numbered<Slot>,
 }
 
 impl Slots {
@@ -153,11 +152,10 @@ impl Slots {
         task: Option<&TaskRef>,
         thread: Option<Thread>,
     ) -> SlotId {
-        let number = self.next_guest;
-        self.next_guest += 1;
+        let number = self.guests.next_number();
         let mut slot = Slot { thread, ..Slot::default() };
         slot.fill(SlotId::Guest(number), site, task);
-        self.guests.insert(number, slot);
+        self.guests.push(slot);
         SlotId::Guest(number)
     }
 
@@ -166,7 +164,7 @@ impl Slots {
     pub(crate) fn vacate(&mut self, id: SlotId) -> Vacated {
         match id {
             SlotId::Worker(index) => self.workers[index].slot.vacate(),
-            SlotId::Guest(number) => self.guests.remove(&number).expect("it ends once").vacate(),
+            SlotId::Guest(number) => self.guests.remove(number).expect("it ends once").vacate(),
         }
     }
 
@@ -174,7 +172,7 @@ impl Slots {
     pub(crate) fn get(&mut self, id: SlotId) -> Option<&mut Slot> {
         let slot = match id {
             SlotId::Worker(index) => self.workers.get_mut(index).map(|worker| &mut worker.slot),
-            SlotId::Guest(number) => self.guests.get_mut(&number),
+            SlotId::Guest(number) => self.guests.get_mut(number),
         };
         slot.filter(|slot| slot.site.is_some())
     }
@@ -187,8 +185,8 @@ impl Slots {
         };
         let workers = self.workers.iter_mut().enumerate().skip(first_worker);
         let workers = workers.map(|(index, worker)| (SlotId::Worker(index), &mut worker.slot));
-        let guests = self.guests.range_mut(first_guest..);
-        let all = workers.chain(guests.map(|(&number, slot)| (SlotId::Guest(number), slot)));
+        let guests = self.guests.iter_from(first_guest);
+        let all = workers.chain(guests.map(|(number, slot)| (SlotId::Guest(number), slot)));
         all.filter(|(_, slot)| slot.site.is_some())
     }
 
