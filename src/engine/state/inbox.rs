@@ -15,6 +15,9 @@ use crate::ledger::Site;
 /// Emptied chunks that the inbox is given ahead of need.
 const SPARE_CHUNKS: usize = 16;
 
+/// An allowance that does not need renewing yet.
+const AMPLE: u64 = 4096;
+
 /// The most keyed tasks that wait here, since each is looked at under both locks.
 const KEYED_TASKS: usize = 512;
 
@@ -45,6 +48,16 @@ impl Inbox {
     #[inline]
     pub(crate) fn has_allowance(&self) -> bool {
         self.allowance > 0
+    }
+
+    /// Whether the tasks can be taken out with no new allowance: the old one is far from used up, and
+    /// there are only a few plain tasks, which need no upkeep of the queue.
+    #[inline]
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.allowance >= AMPLE
+            && self.keyed.is_empty()
+            && self.older.is_empty()
+            && self.newest.len() > 0
     }
 
     #[inline(always)]

@@ -5,33 +5,54 @@ use std::time::Duration;
 use crate::clock::Time;
 use crate::platform::{TASKS_IN_WINDOW, can_spin};
 
-/// Tasks shorter than this get through one worker faster than through two that share the lock.
-pub(super) const TINY: Duration = Duration::from_nanos(150);
+/// What a task asks of the pool. The more that is, the more two workers get in each other's way.
+#[derive(Clone, Copy)]
+pub(super) enum Weight {
+    Closure,
+    Task,
+    Keyed,
+}
+
+impl Weight {
+    /// A task that takes less than this, with the pool's own part, is *tiny*: such tasks get through
+    /// one worker faster than through two that share the lock.
+    #[inline(always)]
+    pub(super) const fn tiny_nanos(self) -> u32 {
+        match self {
+            Self::Closure => 150,
+            Self::Task => 300,
+            Self::Keyed => 600,
+        }
+    }
+}
 
 /// Times a worker's tasks, a window of them at a time.
 pub(super) struct Window {
     began: Time,
     tasks: u32,
+    /// The nanoseconds that those tasks may take if they are tiny.
+    budget: u32,
     were_tiny: bool,
 }
 
 impl Window {
     pub(super) fn new() -> Self {
-        Self { began: Time::now(), tasks: 0, were_tiny: false }
+        Self { began: Time::now(), tasks: 0, budget: 0, were_tiny: false }
     }
 
     /// Counts a task. At the end of a window, says whether its tasks were tiny.
     #[inline(always)]
-    pub(super) fn count_task(&mut self) -> Option<bool> {
+    pub(super) fn count_task(&mut self, weight: Weight) -> Option<bool> {
+        self.budget += weight.tiny_nanos();
         self.tasks += 1;
         (self.tasks == TASKS_IN_WINDOW).then(|| self.close())
     }
 
     #[cold]
     fn close(&mut self) -> bool {
-        let began = self.began;
+        let (began, budget) = (self.began, Duration::from_nanos(self.budget.into()));
         self.restart();
-        self.were_tiny = self.began.since(began) < TINY * TASKS_IN_WINDOW;
+        self.were_tiny = self.began.since(began) < budget;
         self.were_tiny
     }
 
@@ -43,7 +64,7 @@ impl Window {
 
     /// Drops the window so far, which says more about a wait for the lock than about the tasks.
     pub(super) fn restart(&mut self) {
-        (self.began, self.tasks) = (Time::now(), 0);
+        (self.began, self.tasks, self.budget) = (Time::now(), 0, 0);
     }
 
     /// Leaves out the time for which the worker had no task.
@@ -73,7 +94,7 @@ impl Batching {
     const SHORTEST: Duration = Duration::from_micros(1);
     const LONGEST: Duration = Duration::from_micros(16);
     /// A pause pays if a task arrives at least this often meanwhile.
-    const STREAM: Duration = Duration::from_nanos(200);
+    const STREAM: Duration = Duration::from_nanos(500);
     /// Enough to make a fetch worth its cost.
     const BATCH: usize = 256;
 

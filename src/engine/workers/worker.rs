@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use super::pacing::{Batching, TINY, Window};
+use super::pacing::{Batching, Weight, Window};
 use crate::clock::Time;
 use crate::engine::queue::Job;
 use crate::engine::running::context::{self, Activity, Frame};
@@ -258,18 +258,19 @@ impl<'a> Worker<'a> {
             if let Some(arrived) = self.job.take_arrival() {
                 self.timed = Some((arrived, Time::now()));
             }
-            let (task, ending) = match self.job.run_closure(engine.name()) {
-                Some(ending) => (None, ending),
+            let (task, ending, weight) = match self.job.run_closure(engine.name()) {
+                Some(ending) => (None, ending, Weight::Closure),
                 None => {
                     let task = self.job.take_task().expect("a job is a closure or a task");
                     let ran = run_task(engine, &task);
+                    let weight = if task.key().is_some() { Weight::Keyed } else { Weight::Task };
                     match end::simple_ending(ran, &task) {
-                        Some(ending) => (Some(task), ending),
+                        Some(ending) => (Some(task), ending, weight),
                         None => return self.after_unusual_run(ran),
                     }
                 }
             };
-            let (mut state, lost_solo) = self.lock_after_task(ending);
+            let (mut state, lost_solo) = self.lock_after_task(ending, weight);
             let (stage, vacated) = (engine.stage(), state.slots.vacate(SlotId::Worker(self.index)));
             let awaited =
                 end::finish(&mut state, &vacated, Entry { period: stage.period(), ending });
@@ -293,7 +294,7 @@ impl<'a> Worker<'a> {
                 goes_on = !end::leave_key_quietly(&mut state, task, key) || !self.is_fetch_due();
             }
             // With no normal task here, one in the inbox may be next, whatever else is ready.
-            if goes_on && state.queue.has_normal() {
+            if goes_on && (state.queue.has_normal() || self.fetch_quickly(&mut state)) {
                 self.start_next(&mut state);
                 drop(state);
                 if let (Some(task), Awaited::ByThreads) = (&task, awaited) {
@@ -315,12 +316,16 @@ impl<'a> Worker<'a> {
 
     /// Takes the main lock after a run. The flag says that the pool has just lost its solo worker.
     #[inline(always)]
-    fn lock_after_task(&mut self, ending: Ending) -> (HotGuard<'a, PoolState>, bool) {
+    fn lock_after_task(
+        &mut self,
+        ending: Ending,
+        weight: Weight,
+    ) -> (HotGuard<'a, PoolState>, bool) {
         if self.engine.is_forked() {
             // The task has forked, and this is the child. The queue is the parent's.
             end_forked_child(if ending == Ending::Panicked { 101 } else { 0 });
         }
-        let window = self.window.count_task();
+        let window = self.window.count_task(weight);
         if self.source != Source::Own && (window.is_some() || !self.window.were_tiny()) {
             self.is_turn_over = Time::now() >= self.turn_ends;
         }
@@ -347,7 +352,8 @@ impl<'a> Worker<'a> {
             Ran::Ended(ending) | Ran::Rescued(ending) | Ran::Skipped(ending) => ending,
             Ran::Retry(_) => Ending::Failed,
         };
-        let mut locked = Locked::with_state(self.engine, self.lock_after_task(ending).0);
+        let mut locked =
+            Locked::with_state(self.engine, self.lock_after_task(ending, Weight::Task).0);
         context::forget_token();
         end::after_run(&mut locked, SlotId::Worker(self.index), ran);
         locked
@@ -365,6 +371,21 @@ impl<'a> Worker<'a> {
         // The clock is read first, to keep it out of the time under the lock.
         self.window.restart();
         self.engine.state().lock_contended()
+    }
+
+    /// Moves the inbox's tasks to an empty queue, in the usual case that nothing else follows from
+    /// that. True if a task of normal priority is then ready.
+    #[inline]
+    fn fetch_quickly(&mut self, state: &mut PoolState) -> bool {
+        let inbox = self.batching.pause().is_none().then(|| self.engine.inbox().try_lock());
+        let Some(mut inbox) = inbox.flatten().filter(|inbox| inbox.is_quiet()) else {
+            return false;
+        };
+        let fetched = inbox.empty_into(&mut state.queue);
+        drop(inbox);
+        state.accepted += fetched;
+        self.batching.note_fetch(fetched as usize);
+        state.queue.has_normal()
     }
 
     /// Takes both locks because the queue has no normal task, after a pause if that has been paying.
@@ -400,8 +421,8 @@ impl Look {
     /// Whether the solo worker has cleared all that was ready then, or is going flat out.
     fn shows_tiny_tasks_since(&self, earlier: &Self) -> bool {
         let started = self.starts - earlier.starts;
-        let is_flat_out =
-            u128::from(started) * TINY.as_nanos() >= self.at.since(earlier.at).as_nanos();
+        let is_flat_out = u128::from(started) * u128::from(Weight::Keyed.tiny_nanos())
+            >= self.at.since(earlier.at).as_nanos();
         started > 0 && (started >= earlier.ready || is_flat_out)
     }
 }
