@@ -73,6 +73,8 @@ pub(super) enum Mode {
 pub(super) enum Param<'a> {
     Int(i64),
     Text(&'a str),
+    /// One value, and not a list: the ids to look for.
+    Set(&'a [i64]),
     Ints(Vec<Option<i64>>),
     Texts(Vec<Option<&'a [u8]>>),
 }

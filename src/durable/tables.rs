@@ -145,12 +145,10 @@ impl Tables<'_> {
 
     /// Moves rows from the inbox to the tasks, in this order. Those with a key start as blocked.
     pub(super) fn admit(&mut self, arrivals: &[Arrival]) -> Result<(), Fault> {
-        let params = [
-            Param::ints(arrivals.iter().map(|arrival| arrival.id)),
-            Param::ints(arrivals.iter().map(|arrival| arrival.due)),
-        ];
-        self.database.execute(self.sql.admit, &params)?;
-        self.database.execute(self.sql.delete_arrivals, &params[..1])
+        let ids: Vec<_> = arrivals.iter().map(|arrival| arrival.id).collect();
+        let due = Param::ints(arrivals.iter().map(|arrival| arrival.due));
+        self.database.execute(self.sql.admit, &[Param::ints(ids.iter().copied()), due])?;
+        self.database.execute(self.sql.delete_arrivals, &[Param::Set(&ids)])
     }
 
     /// Makes the first blocked task of each key ready, unless the key has one that is further along.
@@ -211,13 +209,12 @@ impl Tables<'_> {
 
     pub(super) fn payloads(&mut self, ids: &[i64]) -> Result<Vec<(i64, Vec<u8>)>, Fault> {
         let read = |row: &dyn Row| (row.int(0), row.bytes(1).unwrap_or_default().into());
-        self.rows(self.sql.payloads, &[Param::ints(ids.iter().copied())], read)
+        self.rows(self.sql.payloads, &[Param::Set(ids)], read)
     }
 
     /// Like every change to a claimed task, this does nothing if the task has another owner by now.
     pub(super) fn delete(&mut self, ids: &[i64], owner: i64) -> Result<(), Fault> {
-        self.database
-            .execute(self.sql.delete, &[Param::ints(ids.iter().copied()), Param::Int(owner)])
+        self.database.execute(self.sql.delete, &[Param::Set(ids), Param::Int(owner)])
     }
 
     pub(super) fn put_back(&mut self, tasks: &[(&Record, &Update)]) -> Result<(), Fault> {

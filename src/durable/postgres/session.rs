@@ -49,6 +49,7 @@ impl Call {
             match param {
                 Param::Int(value) => (Box::new(*value), Type::INT8),
                 Param::Text(value) => (Box::new(value.to_string()), Type::TEXT),
+                Param::Set(ids) => (Box::new(ids.to_vec()), Type::INT8_ARRAY),
                 Param::Ints(list) => (Box::new(list.clone()), Type::INT8_ARRAY),
                 Param::Texts(list) => {
                     let list: Vec<_> = list.iter().map(|item| item.map(text)).collect();

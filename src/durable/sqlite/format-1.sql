@@ -39,7 +39,9 @@ CREATE TABLE pool_factory_tasks (
     error TEXT,
     payload TEXT NOT NULL
 );
-CREATE INDEX pool_factory_tasks_due ON pool_factory_tasks (queue, state, priority, due);
+CREATE INDEX pool_factory_tasks_due ON pool_factory_tasks (queue, state, priority, due)
+    WHERE owner < 0;
+CREATE INDEX pool_factory_tasks_claimed ON pool_factory_tasks (owner) WHERE owner >= 0;
 CREATE INDEX pool_factory_tasks_key ON pool_factory_tasks (queue, key, state) WHERE key IS NOT NULL;
 CREATE INDEX pool_factory_tasks_dead ON pool_factory_tasks (queue) WHERE state = 5;
 

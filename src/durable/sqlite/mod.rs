@@ -123,7 +123,7 @@ impl Database for Sqlite {
         let length = params.iter().find_map(|param| match param {
             Param::Ints(list) => Some(list.len()),
             Param::Texts(list) => Some(list.len()),
-            Param::Int(_) | Param::Text(_) => None,
+            Param::Int(_) | Param::Text(_) | Param::Set(_) => None,
         });
         let mut statement = self.connection.prepare_cached(sql)?;
         for position in 0..length.unwrap_or(1) {
@@ -132,6 +132,9 @@ impl Database for Sqlite {
                 match param {
                     Param::Int(value) => statement.raw_bind_parameter(number, value),
                     Param::Text(value) => statement.raw_bind_parameter(number, value),
+                    Param::Set(ids) => {
+                        statement.raw_bind_parameter(number, serde_json::to_string(ids).ok())
+                    }
                     Param::Ints(list) => statement.raw_bind_parameter(number, list[position]),
                     Param::Texts(list) => match list[position].map(str::from_utf8).transpose() {
                         Ok(text) => statement.raw_bind_parameter(number, text),

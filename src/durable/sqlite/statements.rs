@@ -5,6 +5,9 @@ use std::time::Duration;
 use crate::durable::database::Dialect;
 
 macro_rules! sql {
+    // A query must repeat the condition of a partial index to use it.
+    (@ UNCLAIMED) => { "pool_factory_tasks WHERE owner < 0 AND queue = ?1" };
+    (@ CLAIMED) => { "pool_factory_tasks WHERE owner >= 0 AND +queue = ?1" };
     (@ NOW) => { "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)" };
     // When a row of the inbox is due, or 0 if it was never delayed. An index has this expression.
     (@ DELAYED_TO) => { "(CASE WHEN not_before > created THEN not_before ELSE 0 END)" };
@@ -49,7 +52,7 @@ pub(in crate::durable) static DIALECT: Dialect = Dialect {
          SELECT queue, key, coalesce(priority, 0), iif(key IS NULL, 0, 4), min(?2," NOW "), payload
          FROM pool_factory_inbox WHERE id = ?1"
     ),
-    delete_arrivals: "DELETE FROM pool_factory_inbox WHERE id = ?1",
+    delete_arrivals: "DELETE FROM pool_factory_inbox WHERE id IN (SELECT value FROM json_each(?1))",
     unblock: "UPDATE pool_factory_tasks SET state = 0 WHERE state = 4 AND id = (
                   SELECT id FROM pool_factory_tasks INDEXED BY pool_factory_tasks_key
                   WHERE queue = ?1 AND key = CAST(?2 AS TEXT) ORDER BY state, id LIMIT 1)
@@ -57,16 +60,12 @@ pub(in crate::durable) static DIALECT: Dialect = Dialect {
 
     outlook: sql!(
         "SELECT
-             EXISTS (SELECT 1 FROM pool_factory_tasks
-                     WHERE queue = ?1 AND state = 0 AND priority = 1 AND due <= now),
-             EXISTS (SELECT 1 FROM pool_factory_tasks
-                     WHERE queue = ?1 AND state = 0 AND priority = 0 AND due <= now),
-             EXISTS (SELECT 1 FROM pool_factory_tasks
-                     WHERE queue = ?1 AND state = 0 AND priority = -1 AND due <= now),
-             EXISTS (SELECT 1 FROM pool_factory_tasks WHERE queue = ?1 AND state = 3),
+             EXISTS (SELECT 1 FROM" UNCLAIMED "AND state = 0 AND priority = 1 AND due <= now),
+             EXISTS (SELECT 1 FROM" UNCLAIMED "AND state = 0 AND priority = 0 AND due <= now),
+             EXISTS (SELECT 1 FROM" UNCLAIMED "AND state = 0 AND priority = -1 AND due <= now),
+             EXISTS (SELECT 1 FROM" UNCLAIMED "AND state = 3),
              EXISTS (SELECT 1 FROM pool_factory_inbox WHERE queue = ?1 AND" DELAYED_TO "<= now),
-             (SELECT min(due) FROM pool_factory_tasks
-              WHERE queue = ?1 AND state = 0 AND priority IN (1, 0, -1) AND due > now) - now,
+             (SELECT min(due) FROM" UNCLAIMED "AND state = 0 AND priority IN (1, 0, -1) AND due > now) - now,
              (SELECT not_before FROM pool_factory_inbox WHERE queue = ?1 AND" DELAYED_TO "> now
               ORDER BY" DELAYED_TO "LIMIT 1) - now
          FROM (SELECT" NOW "+ 0 AS now)"
@@ -75,16 +74,18 @@ pub(in crate::durable) static DIALECT: Dialect = Dialect {
     claim: sql!(
         "SELECT id, failures, crashes, crashes_alone, key, due," NOW "- undecodable_since,
              octet_length(payload), iif(octet_length(payload) <= ?7, payload, NULL)
-         FROM pool_factory_tasks WHERE queue = ?1 AND state = ?2 AND priority = ?3 AND due <=" NOW "
+         FROM" UNCLAIMED "AND state = ?2 AND priority = ?3 AND due <=" NOW "
          ORDER BY due, id LIMIT ?4"
     ),
-    mark_claimed: Some(
+    mark_claimed: Some(sql!(
         "UPDATE pool_factory_tasks SET state = ?5, owner = ?6 WHERE id IN (
-             SELECT id FROM pool_factory_tasks WHERE queue = ?1 AND state = ?2 AND priority = ?3
-             ORDER BY due, id LIMIT ?4)",
-    ),
-    payloads: "SELECT id, payload FROM pool_factory_tasks WHERE id = ?1",
-    delete: "DELETE FROM pool_factory_tasks WHERE id = ?1 AND owner = ?2",
+             SELECT id FROM" UNCLAIMED "AND state = ?2 AND priority = ?3
+             ORDER BY due, id LIMIT ?4)"
+    )),
+    payloads: "SELECT id, payload FROM pool_factory_tasks
+               WHERE id IN (SELECT value FROM json_each(?1))",
+    delete: "DELETE FROM pool_factory_tasks
+             WHERE id IN (SELECT value FROM json_each(?1)) AND +owner = ?2",
     put_back: sql!(
         "UPDATE pool_factory_tasks SET owner = -9000000000000000000,
              state = ?3, failures = ?4, crashes = ?5,
@@ -95,7 +96,7 @@ pub(in crate::durable) static DIALECT: Dialect = Dialect {
     end_isolation: "UPDATE pool_factory_tasks SET state = 1 WHERE id = ?1 AND owner = ?2",
     stray_claims: sql!(
         "SELECT id, failures, crashes, crashes_alone, key, owner," NOW "- undecodable_since, state
-         FROM pool_factory_tasks WHERE queue = ?1 AND state IN (1, 2)
+         FROM" CLAIMED "
              AND (owner = ?2 OR owner NOT IN (SELECT id FROM pool_factory_owners))"
     ),
 
@@ -109,13 +110,12 @@ pub(in crate::durable) static DIALECT: Dialect = Dialect {
 
     stats: sql!(
         "SELECT
-             (SELECT count(*) FROM pool_factory_tasks WHERE queue = ?1 AND state IN (0, 3, 4))
+             (SELECT count(*) FROM" UNCLAIMED "AND state IN (0, 3, 4))
                  + (SELECT count(*) FROM pool_factory_inbox WHERE queue = ?1),
-             (SELECT count(*) FROM pool_factory_tasks WHERE queue = ?1 AND state IN (1, 2)),
+             (SELECT count(*) FROM" CLAIMED "),
              (SELECT count(*) FROM pool_factory_tasks WHERE queue = ?1 AND state = 5),"
              NOW "- (SELECT min(due) FROM (
-                 SELECT min(due) AS due FROM pool_factory_tasks
-                 WHERE queue = ?1 AND state IN (0, 3) AND priority IN (1, 0, -1)
+                 SELECT min(due) AS due FROM" UNCLAIMED "AND state IN (0, 3) AND priority IN (1, 0, -1)
                  UNION ALL SELECT * FROM (SELECT created FROM pool_factory_inbox
                      WHERE queue = ?1 AND" DELAYED_TO "= 0 ORDER BY id LIMIT 1)
                  UNION ALL SELECT * FROM (SELECT not_before FROM pool_factory_inbox

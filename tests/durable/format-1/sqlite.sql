@@ -52,7 +52,9 @@ DELETE FROM sqlite_sequence;
 INSERT INTO sqlite_sequence VALUES('pool_factory_tasks',7);
 CREATE INDEX pool_factory_inbox_due
     ON pool_factory_inbox (queue, (CASE WHEN not_before > created THEN not_before ELSE 0 END));
-CREATE INDEX pool_factory_tasks_due ON pool_factory_tasks (queue, state, priority, due);
+CREATE INDEX pool_factory_tasks_due ON pool_factory_tasks (queue, state, priority, due)
+    WHERE owner < 0;
+CREATE INDEX pool_factory_tasks_claimed ON pool_factory_tasks (owner) WHERE owner >= 0;
 CREATE INDEX pool_factory_tasks_key ON pool_factory_tasks (queue, key, state) WHERE key IS NOT NULL;
 CREATE INDEX pool_factory_tasks_dead ON pool_factory_tasks (queue) WHERE state = 5;
 COMMIT;
