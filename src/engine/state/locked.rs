@@ -318,7 +318,7 @@ impl DerefMut for Locked<'_> {
 impl Drop for Deferred<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(work) = self.work.take() {
+        if let Some(work) = &mut self.work {
             work.run(self.engine);
         }
     }
@@ -331,7 +331,7 @@ impl Deferred<'_> {
 }
 
 impl Work {
-    fn run(mut self: Box<Self>, engine: &Arc<Engine>) {
+    fn run(&mut self, engine: &Arc<Engine>) {
         for action in self.actions.drain(..) {
             match action {
                 Action::Call(Call::Wake(unparker)) => _ = unparker.unpark(),
