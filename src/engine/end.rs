@@ -256,7 +256,8 @@ pub(super) fn drop_batch(locked: &mut Locked<'_>, batch: Batch, ending: Ending) 
 
 /// The second half of dropping a task, after it has been counted: its rescue, and its key.
 pub(super) fn release(locked: &mut Locked<'_>, task: TaskRef, entry: Entry) {
-    let was_delayed = matches!(task.place(), Place::Delayed(_));
+    let was = task.place();
+    let was_delayed = matches!(was, Place::Delayed(_));
     task.set_place(Place::Ended(entry));
     let is_drain = matches!(entry.ending, Ending::Discarded | Ending::NotDue | Ending::Overdue);
     let key = task.key().filter(|_| is_drain);
@@ -276,7 +277,7 @@ pub(super) fn release(locked: &mut Locked<'_>, task: TaskRef, entry: Entry) {
     } else {
         locked.rescues.book();
         locked.books.note_rescue_pending(task.site());
-        if is_drain { rescue_in_order(locked, task) } else { locked.rescues.push_due(task) }
+        if is_drain { rescue_in_order(locked, task) } else { rescue_early(locked, task, was) }
     }
 
     for task in behind {
@@ -298,6 +299,17 @@ pub(super) fn rescue_in_order(locked: &mut Locked<'_>, task: TaskRef) {
     }
 }
 
+/// Has a booked rescue begin without waiting for a task of its key that may be stuck.
+fn rescue_early(locked: &mut Locked<'_>, task: TaskRef, was: Place) {
+    let due = match task.key() {
+        Some(key) => locked.queue.keys_mut().add_early_rescue(key, task, was),
+        None => Some(task),
+    };
+    if let Some(task) = due {
+        locked.rescues.push_due(task);
+    }
+}
+
 /// Notes that a booked rescue is over. If it panicked, the work is lost after all.
 pub(super) fn after_rescue(locked: &mut Locked<'_>, task: &Task, entry: Entry, has_returned: bool) {
     locked.rescues.note_return();
@@ -305,6 +317,11 @@ pub(super) fn after_rescue(locked: &mut Locked<'_>, task: &Task, entry: Entry, h
     match has_returned {
         true => locked.books.record_rescue(entry, task.is_stored()),
         false => locked.books.note_unrescued(entry, task.site(), 1),
+    }
+    if let Some(next) =
+        task.key().and_then(|key| locked.queue.keys_mut().end_early_rescue(key, task))
+    {
+        locked.rescues.push_due(next);
     }
     leave_key(locked, task);
 }

@@ -144,6 +144,9 @@ impl<'pool, K> TaskBuilder<'pool, K> {
     /// A key is free once its task has ended, after all its retries, and its rescue has returned. A
     /// task that waits for its key holds no thread. One key may have up to
     /// [`key_capacity`](crate::PoolConfig::key_capacity) tasks. [`KeyId`] says which keys are equal.
+    ///
+    /// If a task expires, or is withdrawn or evicted, while it waits for its key, its rescue does not
+    /// wait for the tasks before it. Those behind it do wait for that rescue.
     #[inline]
     pub fn key(mut self, key: impl Hash) -> Self {
         self.options.key = Some(KeyId::of(key));

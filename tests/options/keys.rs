@@ -91,6 +91,27 @@ fn a_key_is_not_free_until_the_rescue_has_returned() {
 }
 
 #[test]
+fn the_rescue_of_a_task_in_line_begins_at_once_and_holds_back_only_what_came_after_it() {
+    each_backend(|registry, backend| {
+        let (pool, trace) = (backend.pool(registry, 4), Trace::default());
+        let (holder, rescue) = (Blocker::new(), Blocker::new());
+        let (wait, note) = (rescue.task(), trace.task("b rescued"));
+        pool.task(holder.task()).key(1).execute().unwrap();
+        trace.sound(&pool, "a").key(1).execute().unwrap();
+        let slow = trace.sound(&pool, "b").rescue(|_, _| (wait(), note()).1);
+        slow.key(1).expire_after(ms(1)).execute().unwrap();
+        rescue.wait_for_arrivals(1);
+        assert!(trace.sound(&pool, "c").key(1).submit().unwrap().cancel());
+        let last = trace.sound(&pool, "d").key(1).submit().unwrap();
+        drop(holder);
+        assert!(!last.wait_timeout(MOMENT));
+        trace.expect(&["a"]);
+        drop(rescue);
+        trace.expect(&["a", "b rescued", "c Withdrawn", "d"]);
+    });
+}
+
+#[test]
 fn where_caller_runs_would_overtake_the_caller_waits() {
     each_backend(|registry, backend| {
         let config = backend.config(1).queue_capacity(0).overflow(Overflow::CallerRuns);

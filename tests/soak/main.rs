@@ -11,6 +11,7 @@
 mod support;
 
 mod model;
+mod options;
 mod storm;
 
 use std::env;
@@ -35,6 +36,11 @@ fn run_rounds(default_rounds: u64, round: fn(Rng)) {
 #[test]
 fn a_pool_agrees_with_a_simple_model() {
     run_rounds(300, model::round);
+}
+
+#[test]
+fn tasks_with_options_agree_with_a_simple_model() {
+    run_rounds(300, options::round);
 }
 
 #[test]
