@@ -5,8 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use crate::sync::{Latch, Mutex, after};
-use crate::sys::threads::adopt_process_scheduling;
+use crate::clock::Time;
+use crate::sync::{Latch, Mutex, after, unique_id};
+use crate::sys::threads::{adopt_process_scheduling, is_niced};
+use crate::timer::{self, Alarm};
 
 /// How often `for_each` checks on its threads.
 const CHECK: Duration = Duration::from_millis(5);
@@ -47,6 +49,35 @@ pub(crate) fn run(work: impl FnOnce() + Send + 'static) -> Arc<Latch> {
         finished.set();
     });
     done
+}
+
+/// Runs `work`, which starts threads, where they get the priority of the process. That is here,
+/// unless this thread is niced: it could not take that back for its children without privileges. Then
+/// the timer thread starts a spare one, and the latch is set after the work.
+pub(crate) fn run_at_usual_priority(work: impl FnOnce() + Send + 'static) -> Option<Arc<Latch>> {
+    struct Errand(Mutex<Option<Box<dyn FnOnce() + Send>>>);
+
+    impl Alarm for Errand {
+        fn ring(self: Arc<Self>) {
+            let work = self.0.lock().take();
+            drop(work.map(run));
+        }
+    }
+
+    if !(timer::has_usual_priority() && is_niced()) {
+        work();
+        return None;
+    }
+    let (errand, done) = (Arc::new(Errand(Mutex::new(None))), Arc::new(Latch::new()));
+    // The timer does not keep an alarm alive, so the work does.
+    let (own, finished) = (Arc::clone(&errand), Arc::clone(&done));
+    *errand.0.lock() = Some(Box::new(move || {
+        work();
+        finished.set();
+        drop(own);
+    }));
+    timer::set(unique_id(), Arc::<Errand>::downgrade(&errand), Time::default());
+    Some(done)
 }
 
 /// Has `f` called on each of `items` by spare threads, for a caller that must run no user code.

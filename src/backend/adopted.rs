@@ -2,15 +2,14 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use threadpool::ThreadPool;
 
 use super::Lender;
-use crate::sync::{Pending, after};
+use crate::sync::{Latch, after};
 
-/// How long a shrinking pool's idle threads are waited for. Busy ones leave by themselves.
+/// How long each of a shrinking pool's idle threads is waited for. Busy ones leave by themselves.
 const SHRINK_WAIT: Duration = Duration::from_millis(250);
 
 impl Lender for ThreadPool {
@@ -33,43 +32,50 @@ impl Lender for ThreadPool {
     }
 
     fn resize(&self, threads: usize) {
-        let (before, busy) = (self.max_count(), self.active_count());
+        let before = self.max_count();
         self.clone().set_num_threads(threads);
-        end_idle_threads(
-            self,
-            threads.saturating_sub(busy),
-            before.saturating_sub(threads.max(busy)),
-        );
+        // Busy threads may be left from an earlier size, and growing adds to them all the same.
+        let busy = self.active_count();
+        let alive = before.max(busy) + threads.saturating_sub(before);
+        end_idle_threads(self, alive - threads.max(busy));
     }
 }
 
 /// `threadpool` ends a thread only if that has just run a job, and finds the allowed number of other
 /// threads busy. An idle pool would so keep all its threads, and get more each time it grows again.
-/// This keeps `staying` threads busy until `leaving` others have each run a job and exited.
-fn end_idle_threads(pool: &ThreadPool, staying: usize, leaving: usize) {
-    /// Dropped when its thread exits.
-    struct Exit(Arc<Pending>);
+/// This keeps enough threads busy until `leaving` others have each run a job and exited. It takes one
+/// thread at a time, since the pool's other jobs may end at any moment.
+fn end_idle_threads(pool: &ThreadPool, mut leaving: usize) {
+    struct SetOnDrop(Arc<Latch>);
 
-    impl Drop for Exit {
+    impl Drop for SetOnDrop {
         fn drop(&mut self) {
-            self.0.end();
+            self.0.set();
         }
     }
 
-    thread_local!(static EXIT: RefCell<Option<Exit>> = const { RefCell::new(None) });
+    thread_local!(static AT_EXIT: RefCell<Option<SetOnDrop>> = const { RefCell::new(None) });
 
-    if leaving == 0 {
-        return;
-    }
-    let (exits, arrivals) = (Arc::new(Pending::default()), Arc::new(AtomicUsize::new(0)));
-    let until = after(SHRINK_WAIT);
-    (0..leaving).for_each(|_| exits.begin());
-    for _ in 0..staying + leaving {
-        let (exits, arrivals) = (Arc::clone(&exits), Arc::clone(&arrivals));
-        pool.execute(move || match arrivals.fetch_add(1, Ordering::Relaxed) < staying {
-            true => _ = exits.wait(until),
-            false => EXIT.set(Some(Exit(exits))),
+    let done = SetOnDrop(Arc::new(Latch::new()));
+    while leaving > 0 {
+        let [started, exited] = [(); 2].map(|()| Arc::new(Latch::new()));
+        let is_to_stay = pool.active_count() < pool.max_count();
+        let (start, exit, done) = (Arc::clone(&started), Arc::clone(&exited), Arc::clone(&done.0));
+        pool.execute(move || {
+            start.set();
+            match is_to_stay {
+                true => _ = done.wait(None),
+                false => AT_EXIT.set(Some(SetOnDrop(exit))),
+            }
         });
+        if !started.wait(after(SHRINK_WAIT)) {
+            return;
+        }
+        // The thread stays if another job has ended meanwhile, and then there is a place for it.
+        if !is_to_stay
+            && (exited.wait(after(SHRINK_WAIT)) || pool.active_count() >= pool.max_count())
+        {
+            leaving -= 1;
+        }
     }
-    exits.wait(until);
 }

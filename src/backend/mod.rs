@@ -9,6 +9,12 @@ mod thread;
 
 pub(crate) use thread::{JoinExcuse, PoolThread};
 
+/// A rayon pool.
+pub(crate) trait Broadcast: Send {
+    /// Has each thread call `job` with its number, when it next has nothing else to do. Never blocks.
+    fn broadcast(&self, job: fn(usize));
+}
+
 /// Threads that the application made, and may go on using directly.
 pub(crate) trait Lender: Send + Sync {
     /// Runs `job` on one of the threads, when one is free. Never blocks.

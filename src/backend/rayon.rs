@@ -9,7 +9,14 @@ use std::io;
 
 use rayon::{ThreadBuilder, ThreadPool, ThreadPoolBuilder};
 
+use super::Broadcast;
 use crate::contain::{self, Culprit};
+
+impl Broadcast for ThreadPool {
+    fn broadcast(&self, job: fn(usize)) {
+        self.spawn_broadcast(move |thread| job(thread.index()));
+    }
+}
 
 /// Builds the pool. `spawn` starts each thread, and the first `workers` of them run `work`.
 pub(crate) fn start(

@@ -1,9 +1,9 @@
 //! One pool's part in a shutdown, step by step. `shutdown` takes many pools through the steps side
 //! by side. A step may be taken twice, by two shutdowns; the first counts. None runs user code.
 
-use std::mem;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::{iter, mem};
 
 use super::end;
 use super::running::context;
@@ -79,9 +79,7 @@ pub(super) fn apply(locked: &mut Locked<'_>) {
 fn apply_now(locked: &mut Locked<'_>) {
     let engine = locked.engine();
     locked.is_paused = false;
-    for repeat in locked.queue.take_repeats().into_tasks() {
-        end::drop_task(locked, repeat, Ending::Withdrawn);
-    }
+    locked.stopped_repeats = locked.queue.take_repeats();
     for task in locked.queue.take_expiring_at_close() {
         let ending = if task.is_repeat() { Ending::Withdrawn } else { Ending::Discarded };
         end::drop_task(locked, task, ending);
@@ -118,6 +116,11 @@ fn collect(mut locked: Locked<'_>, mut user_code: Vec<Later>) -> Leftovers {
     if !locked.room_waiters.is_empty() {
         user_code.push(Box::new(locked.room_waiters.dismiss().map(UserCode::Wake)));
     }
+    if locked.stopped_repeats.len() > 0 {
+        let repeats = iter::once(mem::take(&mut locked.stopped_repeats));
+        let repeats = repeats.flat_map(|repeats| repeats.into_tasks());
+        user_code.push(Box::new(repeats.map(UserCode::Discard)));
+    }
     let sweep = Sweep::new(locked.engine(), mem::take(&mut locked.dropped));
     let deferred = locked.unlock_and_take_user_code();
     if !deferred.is_empty() {
@@ -144,10 +147,19 @@ pub(crate) fn progress(engine: &Arc<Engine>, waker: Option<(u64, &Waker)>) -> Pr
     progress
 }
 
-/// Drops the queue if it is behind threads that all wait for the drain, since it could never run.
+/// Drops the queue if it is behind tasks that wait for the drain, since it could never run.
 pub(crate) fn drop_if_blocked(engine: &Arc<Engine>) -> Option<Leftovers> {
-    let is_blocked = lock_state(engine).is_blocked_by_drain();
-    is_blocked.then(|| drop_queue(lock(engine), Vec::new()))
+    let mut locked = lock(engine);
+    if !locked.is_blocked_by_drain() {
+        crate::spare::run_all(locked.unlock_and_take_user_code(), UserCode::run);
+        return None;
+    }
+    drop_queue(&mut locked);
+    // The drain waits for the rescues, so they must not wait for those tasks' keys.
+    let excused = locked.slots.listed().filter(|(_, slot)| slot.excuse() == Some(Awaits::Drain));
+    let excused: Vec<_> = excused.filter_map(|(_, slot)| slot.task().cloned()).collect();
+    excused.iter().for_each(|task| end::pass_key_on(&mut locked, task));
+    Some(collect(locked, Vec::new()))
 }
 
 /// Tells the running tasks that the deadline has passed. It takes neither lock.
@@ -161,18 +173,36 @@ pub(crate) fn tell_running(engine: &Engine) -> Vec<Callback> {
 pub(crate) fn pass_deadline(engine: &Arc<Engine>, callbacks: Vec<Callback>) -> Leftovers {
     engine.stopped().set();
     let mut locked = lock(engine);
-    let futures = locked.slots.iter().filter_map(|(_, slot)| slot.replace_waker(None));
-    let futures = futures.map(|waker| UserCode::Wake(Wakeup::Future(waker)));
-    let told: Vec<_> = callbacks.into_iter().map(UserCode::Callback).chain(futures).collect();
-    let told = (!told.is_empty()).then(|| Box::new(told.into_iter()) as Later);
-    drop_queue(locked, told.into_iter().collect())
+    let mut told = Vec::<Later>::new();
+    if !callbacks.is_empty() {
+        told.push(Box::new(callbacks.into_iter().map(UserCode::Callback)));
+    }
+    if locked.slots.has_guests() {
+        told.push(Box::new(wake_tracked(Arc::clone(engine))));
+    }
+    drop_queue(&mut locked);
+    collect(locked, told)
 }
 
-fn drop_queue(mut locked: Locked<'_>, user_code: Vec<Later>) -> Leftovers {
-    apply(&mut locked);
+/// Takes the wakers of the tracked futures, a batch at a time.
+fn wake_tracked(engine: Arc<Engine>) -> impl Iterator<Item = UserCode> {
+    let mut next = Some(SlotId::Guest(0));
+    let batches = iter::from_fn(move || {
+        let (first, mut wakers) = (next?, Vec::new());
+        engine.give_way();
+        next = engine.state().lock().slots.visit_batch(first, |_, slot| {
+            wakers.extend(slot.replace_waker(None));
+            true
+        });
+        Some(wakers)
+    });
+    batches.flatten().map(|waker| UserCode::Wake(Wakeup::Future(waker)))
+}
+
+fn drop_queue(locked: &mut Locked<'_>) {
+    apply(locked);
     let batch = locked.queue.take_all();
-    end::drop_batch(&mut locked, batch, Ending::Overdue);
-    collect(locked, user_code)
+    end::drop_batch(locked, batch, Ending::Overdue);
 }
 
 /// Ends the shutdown. Whatever still runs, and is not excused, is abandoned.
@@ -187,12 +217,17 @@ pub(crate) fn abandon(engine: &Arc<Engine>) -> Leftovers {
     locked.books.record_abandoned(None, foreign);
 
     let (state, mut tasks, mut busy_workers) = (&mut *locked, Vec::new(), Vec::new());
-    for (id, slot) in state.slots.iter() {
+    for (site, futures) in state.slots.unlisted() {
+        state.books.record_abandoned(Some(site), futures);
+    }
+    for (id, slot) in state.slots.listed() {
         let is_abandoned = slot.excuse() != Some(Awaits::Drain);
         if is_abandoned {
             state.books.record_abandoned(slot.site(), 1);
         }
-        tasks.extend(slot.task().map(|task| (task.clone(), is_abandoned)));
+        if let Some(task) = slot.task() {
+            tasks.push((task.clone(), is_abandoned));
+        }
         if let SlotId::Worker(index) = id {
             busy_workers.push(index);
         }
@@ -208,7 +243,8 @@ pub(crate) fn abandon(engine: &Arc<Engine>) -> Leftovers {
     // Rayon's threads exit together, and only when none of them has a task.
     threads.extend(locked.rayon.threads.iter().filter(|_| busy_workers.is_empty()).cloned());
     let lender = locked.lender.take().map(|lender| Box::new(lender) as Box<dyn Send>);
-    let owners: Vec<_> = locked.rayon.pool.take().into_iter().chain(lender).collect();
+    let rayon = locked.rayon.pool.take().map(|pool| pool as Box<dyn Send>);
+    let owners: Vec<_> = rayon.into_iter().chain(lender).collect();
     let sleepers: Vec<_> = locked.workers.sleepers().collect();
     // Another shutdown may be waiting for this pool.
     for waker in locked.idle_waiters.release(Idleness::Drained) {

@@ -40,6 +40,7 @@ pub(crate) use running::guest::RunningGuard;
 pub(crate) use state::{Cleanup, Engine, Identity, Terms, UserCode};
 use state::{EntryPoints, PoolState};
 pub(crate) use sweep::{Destructor, Sweep};
+pub(crate) use waits::circles::Pools;
 pub(crate) use waits::idle::{BlockedOnPool, wait_idle};
 pub(crate) use waits::join;
 

@@ -45,6 +45,7 @@ fn run(engine: &Arc<Engine>) {
         if engine.is_forked() {
             return;
         }
+        engine.give_way();
         (locked, has_stayed) = (Locked::new(engine), false);
         end::after_rescue(&mut locked, &task, entry, has_returned);
     }

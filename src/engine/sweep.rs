@@ -56,6 +56,7 @@ impl Sweep {
             let tasks = batch.tasks_in_order(|task| task.has_rescue() || task.key().is_some());
             let tasks: Vec<_> = tasks.collect();
             for some in tasks.chunks(AT_ONCE) {
+                self.engine.give_way();
                 let mut locked = Locked::new(&self.engine);
                 for &task in some {
                     match task.place() {

@@ -135,6 +135,10 @@ impl<T> Group<T> {
     }
 
     fn take(&mut self, member: u64) -> Option<Result<T, JoinError>> {
+        if self.ready.capacity() > 8 * self.members.len().max(32) {
+            self.ready.shrink_to(2 * self.members.len());
+            self.finished.lock().members.shrink_to(2 * self.members.len());
+        }
         self.members.remove(&member).map(|member| member.handle.join())
     }
 

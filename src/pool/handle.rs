@@ -34,12 +34,19 @@ pub struct TaskHandle<T> {
     /// Whether the task may still hold a value, or a waker, that dropping the handle has to take out.
     has_value: bool,
     has_waker: bool,
+    awaiting: join::Awaiting,
 }
 
 impl<T> TaskHandle<T> {
     #[inline]
     pub(super) fn new(engine: Arc<Engine>, task: Arc<Task<dyn Joinable<T>>>) -> Self {
-        Self { engine, task, has_value: true, has_waker: false }
+        Self {
+            engine,
+            task,
+            has_value: true,
+            has_waker: false,
+            awaiting: join::Awaiting::default(),
+        }
     }
 
     /// Waits for the task, and gives its value.
@@ -156,8 +163,13 @@ impl<T> Future for TaskHandle<T> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if !self.is_finished() {
             self.has_waker = true;
-            std::task::ready!(self.task.poll(cx.waker()));
+            if self.task.poll(cx.waker()).is_pending() {
+                let (task, Self { engine, awaiting, .. }) = (self.task_ref(), &mut *self);
+                awaiting.renew(engine, task, cx.waker());
+                return Poll::Pending;
+            }
         }
+        self.awaiting = join::Awaiting::default();
         Poll::Ready(self.take())
     }
 }

@@ -3,11 +3,10 @@
 //! On Linux a new thread inherits both from the thread that starts it, which may be pinned to one
 //! core or niced. Elsewhere there is nothing to undo.
 
-// The engine does not call these yet.
-
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
+use std::time::Duration;
 
 /// Gives the calling thread the CPU affinity and the nice value of the process.
 ///
@@ -20,6 +19,30 @@ use std::thread;
 pub(crate) fn adopt_process_scheduling() {
     #[cfg(target_os = "linux")]
     linux::adopt();
+}
+
+/// Whether the calling thread has a lower priority than the process, and would pass it on.
+pub(crate) fn is_niced() -> bool {
+    #[cfg(target_os = "linux")]
+    return linux::is_niced();
+    #[cfg(not(target_os = "linux"))]
+    false
+}
+
+/// How long the calling thread has been on a core. It is zero where that is not known.
+pub(crate) fn cpu_time() -> Duration {
+    #[cfg(unix)]
+    {
+        // SAFETY: all zeros is a valid time, which outlives the call. A refusal leaves it as it is.
+        let time = unsafe {
+            let mut time: libc::timespec = std::mem::zeroed();
+            libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time);
+            time
+        };
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    }
+    #[cfg(not(unix))]
+    Duration::ZERO
 }
 
 /// How many cores the process may use, with its cgroup's quota counted. Unlike
@@ -76,10 +99,18 @@ mod linux {
             // SAFETY: the set is as large as the call is told. A refusal changes nothing.
             unsafe { libc::sched_setaffinity(THIS_THREAD, size_of_val(&cores), &raw const cores) };
         }
-        if let Some(&(_, at_start)) = AT_START.get() {
+        if let Some(process) = nice_of_process() {
             // SAFETY: it touches no memory. A refusal changes nothing.
-            unsafe { libc::setpriority(PRIO_PROCESS, 0, at_start.max(nice(main_thread()))) };
+            unsafe { libc::setpriority(PRIO_PROCESS, 0, process) };
         }
+    }
+
+    pub(super) fn is_niced() -> bool {
+        nice_of_process().is_some_and(|process| nice(THIS_THREAD) > process)
+    }
+
+    fn nice_of_process() -> Option<i32> {
+        AT_START.get().map(|&(_, at_start)| at_start.max(nice(main_thread())))
     }
 
     pub(super) fn is_pinned() -> bool {

@@ -33,6 +33,10 @@ pub(crate) mod fork {
 pub(crate) mod threads {
     pub(crate) fn adopt_process_scheduling() {}
 
+    pub(crate) fn cpu_time() -> std::time::Duration {
+        std::time::Duration::ZERO
+    }
+
     pub(crate) fn process_cores() -> usize {
         2
     }

@@ -97,7 +97,10 @@ impl<'a, 'r> Admission<'a, 'r> {
                 return Poll::Pending;
             };
             let goal = key.map_or(Goal::Room, Goal::RoomForKey);
-            self.waiting = Waiting::begin(engine, goal, waker);
+            self.waiting = match self.kind {
+                Line::Futures => Waiting::begin_for_future(engine, goal, waker),
+                _ => Waiting::begin(engine, goal, waker),
+            };
             if !self.waiting.as_ref().is_some_and(Waiting::has_remedy) {
                 return Poll::Pending;
             }

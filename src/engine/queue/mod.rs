@@ -22,7 +22,8 @@ pub(crate) use chunk::{Chunk, Job, Peek};
 pub(crate) use fifo::Fifo;
 pub(crate) use keys::Keys;
 use keys::Lines;
-use timetable::{Taken, Timetable};
+pub(crate) use timetable::Taken;
+use timetable::Timetable;
 
 use crate::clock::Time;
 use crate::job::{KeyId, Place, Priority, Task, TaskRef, TimeOf};
@@ -63,7 +64,7 @@ pub(crate) struct Batch {
     lines: Lines,
     delayed: Taken,
     /// Only here to be freed outside the pool's lock.
-    _expiring: Taken,
+    expiring: Taken,
 }
 
 impl Queue {
@@ -277,7 +278,7 @@ impl Queue {
                 .collect(),
             lines: self.keys.take_lines(),
             delayed: self.delayed.take_all(),
-            _expiring: self.expiring.take_all(),
+            expiring: self.expiring.take_all(),
         }
     }
 
@@ -313,7 +314,7 @@ impl Batch {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.len == 0 && self.lines.iter().next().is_none()
+        self.len + self.expiring.len() == 0 && self.lines.iter().next().is_none()
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = Peek<'_>> {

@@ -12,6 +12,7 @@ use std::{iter, ptr};
 use crate::engine::state::{Engine, Identity, SandboxState, Slot};
 use crate::job::{CancelToken, SlotId};
 use crate::sync::local;
+use crate::sys::threads::cpu_time;
 
 local! {
     /// Scopes push and pop, so nothing is left to drop when a thread ends.
@@ -194,6 +195,35 @@ pub(crate) fn is_cancelled() -> bool {
 /// `None` outside any task.
 pub(crate) fn token() -> Option<CancelToken> {
     with_task(|top| top.token().clone())
+}
+
+/// Calls `f` on the slot of each task that this thread is in.
+fn for_each_slot(mut f: impl FnMut(&Engine, SlotId, &mut Slot)) {
+    for (engine, activity) in activities() {
+        if let Activity::Task(id) = activity
+            && let Some(slot) = engine.state().lock().slots.get(id)
+        {
+            f(&engine, id, slot);
+        }
+    }
+}
+
+/// Notes that the tasks on this thread have polled a future that is in the graph of waits.
+pub(crate) fn note_pending_future() {
+    for_each_slot(|_, _, slot| slot.notes().has_pending_future = true);
+}
+
+/// Notes that the rayon thread with this number, which is the caller, has found nothing else to do.
+pub(crate) fn answer_probe(thread: usize) {
+    let Some((engine, _)) = activities().pop() else { return };
+    let (cpu_time, mut tasks) = (cpu_time(), Vec::new());
+    for_each_slot(|of, id, slot| {
+        slot.notes().has_answered_probe = true;
+        tasks.extend((of.id() == engine.id()).then_some(id));
+    });
+    let mut state = engine.state().lock();
+    let is_stealer = thread >= state.workers.size().threads;
+    state.rayon.note_answer(thread, cpu_time, is_stealer, tasks);
 }
 
 pub(crate) fn set_label(label: String) {

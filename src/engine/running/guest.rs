@@ -121,13 +121,19 @@ pub(in crate::engine) fn can_nest(locked: &Locked<'_>) -> bool {
 /// Runs a task that has left the queue, and that this thread is waiting for: here if it can nest,
 /// and else on a thread that is started for it.
 pub(in crate::engine) fn run_awaited(mut locked: Locked<'_>, task: TaskRef) {
+    if !can_nest(&locked) {
+        return run_on_new_thread(locked, task);
+    }
     let engine = locked.engine();
     let guard = RunningGuard::start(&mut locked, task.site(), Some(&task), true);
-    if can_nest(&locked) {
-        drop(locked);
-        return guard.run(|| run_task(engine, &task));
-    }
+    drop(locked);
+    guard.run(|| run_task(engine, &task));
+}
 
+/// Runs a task that has left the queue, on a thread that is started for it.
+pub(in crate::engine) fn run_on_new_thread(mut locked: Locked<'_>, task: TaskRef) {
+    let engine = locked.engine();
+    let guard = RunningGuard::start(&mut locked, task.site(), Some(&task), true);
     let (setup, index) = (sandbox::thread_setup(engine, &locked.plan.setup), locked.threads());
     let thread = Arc::<PoolThread>::default();
     drop(locked);

@@ -7,6 +7,7 @@ mod inbox;
 mod locked;
 mod numbered;
 mod pool_state;
+mod rayon;
 mod rescues;
 mod sandbox;
 mod slots;

@@ -36,6 +36,17 @@ impl<T> Numbered<T> {
         self.next - self.recent.len() as u64
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.recent_len == 0 && self.older.is_empty()
+    }
+
+    pub(super) fn get(&self, number: u64) -> Option<&T> {
+        match number.checked_sub(self.first_recent()) {
+            Some(index) => self.recent.get(index as usize)?.as_ref(),
+            None => self.older.get(&number),
+        }
+    }
+
     #[inline]
     pub(super) fn get_mut(&mut self, number: u64) -> Option<&mut T> {
         match number.checked_sub(self.first_recent()) {

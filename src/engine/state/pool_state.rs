@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::rayon::RayonThreads;
 use super::rescues::Rescues;
 use super::slots::Slots;
 use super::waiters::{IdleWaiters, Idleness, RoomWaiters};
 use super::workers::{Awaits, Size, Source, Workers};
-use crate::backend::{Lender, PoolThread};
+use crate::backend::Lender;
 use crate::clock::Time;
 use crate::config::Plan;
-use crate::engine::queue::{Batch, Queue};
+use crate::engine::queue::{Batch, Queue, Taken};
 use crate::error::RejectReason;
 use crate::job::KeyId;
 use crate::ledger::{Books, Ending, Entry, Period};
@@ -26,13 +27,6 @@ const TIMINGS: usize = 512;
 pub(crate) struct Timing {
     pub(crate) wait: Duration,
     pub(crate) run: Duration,
-}
-
-/// A started rayon pool. Dropping `pool` lets its threads exit.
-#[derive(Default)]
-pub(crate) struct RayonThreads {
-    pub(crate) pool: Option<Box<dyn Send>>,
-    pub(crate) threads: Vec<Arc<PoolThread>>,
 }
 
 /// Each part keeps its own rules. The operations of the engine combine them.
@@ -70,6 +64,8 @@ pub(crate) struct PoolState {
     pub(crate) dropped_keys: BTreeMap<KeyId, Ending>,
     /// Counted as dropped, until the shutdown fetches them.
     pub(crate) dropped: Vec<(Batch, Entry)>,
+    /// The repeats that the close has stopped, until the shutdown fetches them.
+    pub(crate) stopped_repeats: Taken,
     /// When the timer thread has been asked to look next, and when the next upkeep is due.
     pub(super) alarm: Option<Time>,
     pub(super) upkeep: Option<Time>,
@@ -101,6 +97,7 @@ impl PoolState {
             rescues: Rescues::default(),
             dropped_keys: BTreeMap::new(),
             dropped: Vec::new(),
+            stopped_repeats: Taken::default(),
             alarm: None,
             upkeep: None,
             finished_at_last_circle_check: 0,
@@ -206,9 +203,15 @@ impl PoolState {
         }
     }
 
-    /// Whether tasks are queued behind threads that all wait for the drain, with none to be had.
+    /// Whether tasks are queued that cannot start before the drain is over: those that wait for it
+    /// hold their keys, or every thread that is to be had.
     pub(crate) fn is_blocked_by_drain(&self) -> bool {
-        self.workers.are_all_held() && self.excused(Awaits::Idle) == 0 && self.queue.len() > 0
+        let queued = self.queue.len();
+        let lacks_threads = self.workers.are_all_held() && self.excused(Awaits::Idle) == 0;
+        let lacks_keys = queued == self.queue.keys().waiting()
+            && self.running() + self.rescues.pending() <= self.excused(Awaits::Drain)
+            && !self.rescues.expects_batch();
+        queued > 0 && (lacks_threads || lacks_keys)
     }
 
     #[cold]

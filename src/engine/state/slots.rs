@@ -1,9 +1,11 @@
 //! The tasks that are running, each in a slot.
 
-use std::mem;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::task::Waker;
 use std::thread::Thread;
 use std::time::Duration;
+use std::{mem, ptr};
 
 use crossbeam_utils::CachePadded;
 
@@ -39,6 +41,9 @@ pub(crate) struct Notes {
     /// Its handle has asked it to stop.
     pub(crate) is_cancelled: bool,
     pub(crate) excuse: Option<Awaits>,
+    /// These two tell what the task has done from what an earlier task in its slot did.
+    pub(crate) has_pending_future: bool,
+    pub(crate) has_answered_probe: bool,
 }
 
 /// What was in a slot.
@@ -124,6 +129,11 @@ pub(crate) struct Slots {
     /// Tasks that no worker runs: tracked futures, and those run by their caller or by a task that
     /// waits for them. The oldest is first.
     guests: Numbered<Slot>,
+    /// The guests that have a thread, or have been excused from a wait. They are few.
+    listed: BTreeSet<u64>,
+    /// The other guests, by the address of their call site. They may be a million, and the end of a
+    /// shutdown has no time to visit them.
+    unlisted: BTreeMap<usize, (Site, u64)>,
 }
 
 impl Slots {
@@ -153,6 +163,10 @@ impl Slots {
         thread: Option<Thread>,
     ) -> SlotId {
         let number = self.guests.next_number();
+        match thread {
+            Some(_) => _ = self.listed.insert(number),
+            None => self.unlisted.entry(ptr::from_ref(site).addr()).or_insert((site, 0)).1 += 1,
+        }
         let mut slot = Slot { thread, ..Slot::default() };
         slot.fill(SlotId::Guest(number), site, task);
         self.guests.push(slot);
@@ -164,8 +178,54 @@ impl Slots {
     pub(crate) fn vacate(&mut self, id: SlotId) -> Vacated {
         match id {
             SlotId::Worker(index) => self.workers[index].slot.vacate(),
-            SlotId::Guest(number) => self.guests.remove(number).expect("it ends once").vacate(),
+            SlotId::Guest(number) => self.vacate_guest(number),
         }
+    }
+
+    fn vacate_guest(&mut self, number: u64) -> Vacated {
+        let vacated = self.guests.remove(number).expect("it ends once").vacate();
+        if !self.listed.remove(&number) {
+            self.uncount(vacated.site);
+        }
+        vacated
+    }
+
+    fn uncount(&mut self, site: Site) {
+        if let Entry::Occupied(mut count) = self.unlisted.entry(ptr::from_ref(site).addr()) {
+            count.get_mut().1 -= 1;
+            if count.get().1 == 0 {
+                count.remove();
+            }
+        }
+    }
+
+    /// Notes what the task in this slot, if there is one, is excused for.
+    pub(crate) fn set_excuse(&mut self, id: SlotId, excuse: Option<Awaits>) {
+        let Some(slot) = self.get(id) else { return };
+        slot.notes().excuse = excuse;
+        if let (SlotId::Guest(number), Some(site)) = (id, slot.site)
+            && self.listed.insert(number)
+        {
+            self.uncount(site);
+        }
+    }
+
+    /// All running tasks, but for the tracked futures that `unlisted` counts.
+    pub(crate) fn listed(&self) -> impl Iterator<Item = (SlotId, &Slot)> {
+        let workers = self.workers.iter().map(|worker| &worker.slot).enumerate();
+        let workers = workers.filter(|(_, slot)| slot.site.is_some());
+        let guests =
+            self.listed.iter().filter_map(|&it| Some((SlotId::Guest(it), self.guests.get(it)?)));
+        workers.map(|(index, slot)| (SlotId::Worker(index), slot)).chain(guests)
+    }
+
+    /// How many other tracked futures each call site has.
+    pub(crate) fn unlisted(&self) -> impl Iterator<Item = (Site, u64)> {
+        self.unlisted.values().copied()
+    }
+
+    pub(crate) fn has_guests(&self) -> bool {
+        !self.guests.is_empty()
     }
 
     /// `None` unless a task runs there.
@@ -178,7 +238,7 @@ impl Slots {
     }
 
     /// The running tasks from `first` on: those of the workers, and then the guests.
-    pub(crate) fn iter_from(&mut self, first: SlotId) -> impl Iterator<Item = (SlotId, &mut Slot)> {
+    fn iter_from(&mut self, first: SlotId) -> impl Iterator<Item = (SlotId, &mut Slot)> {
         let (first_worker, first_guest) = match first {
             SlotId::Worker(index) => (index, 0),
             SlotId::Guest(number) => (self.workers.len(), number),

@@ -188,10 +188,6 @@ impl Workers {
         self.held.iter().sum::<usize>() >= self.limit()
     }
 
-    pub(crate) fn held_for(&self, awaits: Awaits) -> usize {
-        self.held[awaits as usize]
-    }
-
     pub(crate) fn hold(&mut self, awaits: Awaits) {
         self.held[awaits as usize] += 1;
     }

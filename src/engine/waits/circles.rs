@@ -8,14 +8,18 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+pub(crate) use super::graph::Pools;
 pub(in crate::engine) use super::graph::{Goal, Remedy};
 use super::graph::{Graph, Waiter};
+use crate::clock::Time;
 use crate::contain::contain;
 use crate::engine::running::context::{self, Activity};
 use crate::engine::sandbox;
 use crate::engine::state::Engine;
+use crate::job::SlotId;
 use crate::sync::{Guard, Mutex, Parker, after, park, unique_id};
 use crate::sys::fork::{ForkGeneration, PerProcess};
+use crate::{spare, timer};
 
 /// It comes before the locks of any pool. Only a task that really waits takes it.
 static GRAPH: PerProcess<Mutex<Graph>> = PerProcess::new();
@@ -33,6 +37,40 @@ pub(in crate::engine) struct Waiting {
     id: u64,
     has_remedy: bool,
     generation: ForkGeneration,
+    alarm: Option<Arc<LookAgain>>,
+}
+
+/// Has the timer thread look for a circle for a future that a thread of a pool is blocked on.
+struct LookAgain(u64);
+
+impl LookAgain {
+    fn set(self: &Arc<Self>, delay: Duration) {
+        timer::set(self.0, Arc::<Self>::downgrade(self), Time::now().after(delay));
+    }
+}
+
+impl timer::Alarm for LookAgain {
+    fn ring(self: Arc<Self>) {
+        let chosen = GRAPH.get().lock().break_circle(self.0);
+        match chosen {
+            Some((id, waker)) => {
+                spare::run(move || wake(&waker));
+                if id != self.0 {
+                    self.set(LOOK_AGAIN[1]);
+                }
+            }
+            None => self.set(LOOK_AGAIN[1]),
+        }
+    }
+}
+
+fn wake(waker: &Waker) {
+    contain("a waker", || waker.wake_by_ref());
+}
+
+/// Whether the wait with this number is still going on.
+pub(super) fn is_waiting(id: u64) -> bool {
+    GRAPH.get().lock().contains(id)
 }
 
 impl Waiting {
@@ -43,9 +81,21 @@ impl Waiting {
         goal: Goal,
         waker: &Waker,
     ) -> Option<Self> {
-        let home = context::home().map(|home| home.pool);
-        let activities = context::activities().into_iter();
-        let mut holds: Vec<_> = activities.map(|(engine, it)| (engine.id().pool, it)).collect();
+        Self::enter(engine, goal, waker, false)
+    }
+
+    /// The same for a future that is about to return `Pending`.
+    pub(in crate::engine) fn begin_for_future(
+        engine: &Arc<Engine>,
+        goal: Goal,
+        waker: &Waker,
+    ) -> Option<Self> {
+        Self::enter(engine, goal, waker, true)
+    }
+
+    fn enter(engine: &Arc<Engine>, goal: Goal, waker: &Waker, is_future: bool) -> Option<Self> {
+        let (home, activities) = (context::home(), context::activities());
+        let mut holds: Vec<_> = activities.iter().map(|(engine, it)| (engine.id(), *it)).collect();
         // A worker of a compute pool is inside the frame that all its threads have.
         let is_worker =
             holds.iter().any(|&(pool, it)| Some(pool) == home && it != Activity::Foreign);
@@ -54,22 +104,26 @@ impl Waiting {
         if holds.is_empty() {
             return None;
         }
+        if is_future {
+            context::note_pending_future();
+        }
         let (id, engine, waker) = (unique_id(), Arc::clone(engine), Arc::new(waker.clone()));
+        let holds_thread = holds.iter().any(|it| !matches!(it.1, Activity::Task(SlotId::Guest(_))));
 
         let mut graph = GRAPH.get().lock();
-        graph.insert(id, Waiter { engine, goal, holds, home, waker, remedy: None });
-        let chosen = graph.find_remedy(id).and_then(|(chosen, remedy)| {
-            let waiter = graph.get(chosen)?;
-            waiter.remedy = Some(remedy);
-            Some((chosen, Arc::clone(&waiter.waker)))
-        });
+        graph.insert(id, Waiter { engine, goal, holds, home, is_future, waker, remedy: None });
+        let chosen = graph.break_circle(id);
         drop(graph);
 
         let has_remedy = chosen.as_ref().is_some_and(|&(chosen, _)| chosen == id);
         if let Some((_, waker)) = chosen.filter(|_| !has_remedy) {
-            contain("a waker", || waker.wake_by_ref());
+            wake(&waker);
         }
-        Some(Self { id, has_remedy, generation: ForkGeneration::current() })
+        let alarm = (is_future && holds_thread).then(|| Arc::new(LookAgain(id)));
+        if let Some(alarm) = &alarm {
+            alarm.set(LOOK_AGAIN[1]);
+        }
+        Some(Self { id, has_remedy, generation: ForkGeneration::current(), alarm })
     }
 
     /// Whether this very wait has closed a circle, and is to break it.
@@ -78,14 +132,20 @@ impl Waiting {
     }
 
     /// Leaves the graph. A remedy that the waiter has been given must then be applied.
-    pub(in crate::engine) fn end(self) -> Option<Remedy> {
+    pub(in crate::engine) fn end(mut self) -> Option<Remedy> {
         let remedy = self.leave()?.remedy;
         std::mem::forget(self);
         remedy
     }
 
-    fn leave(&self) -> Option<Waiter> {
-        self.generation.is_current().then(|| GRAPH.get().lock().remove(self.id)).flatten()
+    fn leave(&mut self) -> Option<Waiter> {
+        if !self.generation.is_current() {
+            return None;
+        }
+        if self.alarm.take().is_some() {
+            timer::forget(self.id);
+        }
+        GRAPH.get().lock().remove(self.id)
     }
 }
 

@@ -12,10 +12,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::task::Waker;
 
+use super::search::{self, Stuck};
 use crate::engine::inspect::look;
 use crate::engine::running::context::Activity;
-use crate::engine::state::{Awaits, Engine, Idleness, Locked, Role, Source};
-use crate::job::{KeyId, Place, SlotId, TaskRef};
+use crate::engine::state::{Engine, Identity, Idleness, Locked, UserCode};
+use crate::job::{KeyId, Place, TaskRef};
 
 pub(in crate::engine) enum Goal {
     /// That any of these tasks ends.
@@ -23,6 +24,26 @@ pub(in crate::engine) enum Goal {
     Room,
     RoomForKey(KeyId),
     Idle,
+    /// That these pools have been drained.
+    Drain(Pools),
+}
+
+/// The pools of one drain.
+#[derive(Clone, Copy)]
+pub(crate) enum Pools {
+    All,
+    OfRegistry(u64),
+    One(Identity),
+}
+
+impl Pools {
+    pub(super) fn contains(self, pool: Identity) -> bool {
+        match self {
+            Self::All => true,
+            Self::OfRegistry(registry) => pool.registry == registry,
+            Self::One(only) => pool == only,
+        }
+    }
 }
 
 /// What a waiter is to do to break its circle, the mildest first.
@@ -34,6 +55,8 @@ pub(in crate::engine) enum Remedy {
     Run(Arc<Engine>, TaskRef),
     /// Withdraw this task, which cannot start before a task of its key that is in the circle.
     Withdraw(TaskRef),
+    /// Be excused from the drain of these pools, for as long as that other waiter waits for it.
+    Excuse(Pools, u64),
     /// Stop waiting, for what could only come after the wait.
     GiveUp,
 }
@@ -44,7 +67,8 @@ impl Remedy {
             Self::Enter => 0,
             Self::Run(..) => 1,
             Self::Withdraw(_) => 2,
-            Self::GiveUp => 3,
+            Self::Excuse(..) => 3,
+            Self::GiveUp => 4,
         }
     }
 }
@@ -52,10 +76,11 @@ impl Remedy {
 pub(super) struct Waiter {
     pub(super) engine: Arc<Engine>,
     pub(super) goal: Goal,
-    /// By pool.
-    pub(super) holds: Vec<(u64, Activity)>,
+    pub(super) holds: Vec<(Identity, Activity)>,
     /// The pool whose thread it is.
-    pub(super) home: Option<u64>,
+    pub(super) home: Option<Identity>,
+    /// A future that is pending may be waited for with a time limit, or not at all.
+    pub(super) is_future: bool,
     pub(super) waker: Arc<Waker>,
     pub(super) remedy: Option<Remedy>,
 }
@@ -63,7 +88,7 @@ pub(super) struct Waiter {
 impl Waiter {
     /// Whether the goal has not come about, and the waiter cannot bring it about by itself.
     fn must_wait(&self) -> bool {
-        let pool = self.engine.id().pool;
+        let pool = self.engine.id();
         let is_unmet = |locked: &mut Locked<'_>| match &self.goal {
             Goal::Task(tasks) => tasks.iter().all(|task| {
                 let could_run_it = self.home == Some(pool) && locked.startable() > 0;
@@ -75,6 +100,7 @@ impl Waiter {
                 !locked.is_idle(Idleness::ButForWaiters)
             }
             Goal::Idle => !locked.is_idle(Idleness::Whole),
+            Goal::Drain(_) => true,
         };
         self.remedy.is_none() && look(&self.engine, is_unmet)
     }
@@ -87,45 +113,60 @@ pub(in crate::engine) struct Graph {
     holds: BTreeSet<(u64, Activity, u64)>,
 }
 
-/// What a waiter that cannot progress depends on.
-#[derive(Default)]
-struct Stuck {
-    waiters: Vec<u64>,
-    remedy: Option<Remedy>,
-    /// It rests on a guess at which task a stolen piece belongs to.
-    is_guess: bool,
-}
-
-const FIRST: Activity = Activity::Task(SlotId::Worker(0));
-const LAST_WORKER: Activity = Activity::Task(SlotId::Worker(usize::MAX));
-const LAST_TASK: Activity = Activity::Task(SlotId::Guest(u64::MAX));
-
 impl Graph {
     pub(super) fn insert(&mut self, id: u64, waiter: Waiter) {
-        self.holds.extend(waiter.holds.iter().map(|&(pool, activity)| (pool, activity, id)));
+        self.holds.extend(waiter.holds.iter().map(|&(of, activity)| (of.pool, activity, id)));
         self.waiters.insert(id, waiter);
     }
 
     pub(super) fn remove(&mut self, id: u64) -> Option<Waiter> {
         let waiter = self.waiters.remove(&id)?;
-        for &(pool, activity) in &waiter.holds {
-            self.holds.remove(&(pool, activity, id));
+        for &(of, activity) in &waiter.holds {
+            self.holds.remove(&(of.pool, activity, id));
         }
         Some(waiter)
     }
 
-    pub(super) fn get(&mut self, id: u64) -> Option<&mut Waiter> {
-        self.waiters.get_mut(&id)
+    pub(super) fn contains(&self, id: u64) -> bool {
+        self.waiters.contains_key(&id)
     }
 
-    /// If the waiter `start` is in a circle, says who is to break it, and how. The pools are locked
-    /// one after another, which is enough: no waiter can leave meanwhile, and so a circle stays one.
-    pub(super) fn find_remedy(&self, start: u64) -> Option<(u64, Remedy)> {
+    /// The activities of `pool` in this range that waiters hold, in order. Each comes with its waiter,
+    /// and with whether that is a future.
+    pub(super) fn holds(
+        &self,
+        pool: Identity,
+        [first, last]: [Activity; 2],
+    ) -> impl Iterator<Item = (Activity, u64, bool)> {
+        let holds = self.holds.range((pool.pool, first, 0)..=(pool.pool, last, u64::MAX));
+        holds.map(|&(_, activity, id)| (activity, id, self.waiters[&id].is_future))
+    }
+
+    /// If the waiter `start` is in a circle, gives one waiter the remedy, and says whom to wake.
+    pub(super) fn break_circle(&mut self, start: u64) -> Option<(u64, Arc<Waker>)> {
+        let (chosen, remedy) = self.find_remedy(start)?;
+        let waiter = self.waiters.get_mut(&chosen)?;
+        waiter.remedy.get_or_insert(remedy);
+        Some((chosen, Arc::clone(&waiter.waker)))
+    }
+
+    /// The pools are locked one after another, which is enough: no waiter can leave meanwhile, and so
+    /// a circle stays one.
+    fn find_remedy(&self, start: u64) -> Option<(u64, Remedy)> {
+        let holds = &self.waiters.get(&start)?.holds;
         let (mut open, mut reached) = (vec![start], BTreeSet::new());
         let (mut remedies, mut is_guess) = (Vec::new(), false);
         while let Some(id) = open.pop() {
-            let stuck = self.examine(&self.waiters[&id])?;
-            is_guess |= stuck.is_guess;
+            let waiter = &self.waiters[&id];
+            if let Goal::Drain(pools) = waiter.goal {
+                // A drain needs all its tasks to end, so one that waits for it makes a circle.
+                let waits_for_start = id != start && holds.iter().any(|it| pools.contains(it.0));
+                remedies.push(waits_for_start.then_some((start, Remedy::Excuse(pools, id)))?);
+                reached.insert(start);
+                continue;
+            }
+            let stuck = self.examine(waiter)?;
+            is_guess |= stuck.is_guess || waiter.is_future;
             remedies.push((id, stuck.remedy.unwrap_or(Remedy::GiveUp)));
             let others = stuck.waiters.into_iter().filter(|&other| reached.insert(other));
             open.extend(others.filter(|&other| other != start));
@@ -135,8 +176,9 @@ impl Graph {
             (id, Remedy::Run(engine, task)) => {
                 Some((self.host(id, &engine), Remedy::Run(engine, task)))
             }
-            (_, Remedy::Withdraw(_) | Remedy::GiveUp) if is_guess => None,
-            other => Some(other),
+            (id, Remedy::Enter) => Some((id, Remedy::Enter)),
+            // The others cost work or give an error, which a guess does not justify.
+            other => (!is_guess).then_some(other),
         }
     }
 
@@ -148,11 +190,14 @@ impl Graph {
     ) -> (Vec<(u64, Activity)>, Vec<Arc<Waker>>) {
         let (mut holds, mut others) = (Vec::new(), Vec::new());
         for (&id, waiter) in &self.waiters {
-            if !pools.iter().any(|pool| Arc::ptr_eq(pool, &waiter.engine)) {
+            // A drain goes by the real clock.
+            if matches!(waiter.goal, Goal::Drain(_))
+                || !pools.iter().any(|pool| Arc::ptr_eq(pool, &waiter.engine))
+            {
                 continue;
             }
             match waiter.must_wait() && self.find_remedy(id).is_none() {
-                true => holds.extend(&waiter.holds),
+                true => holds.extend(waiter.holds.iter().map(|&(of, it)| (of.pool, it))),
                 false => others.push(Arc::clone(&waiter.waker)),
             }
         }
@@ -167,16 +212,16 @@ impl Graph {
             let joins_it = |waiter: &Waiter| match &waiter.goal {
                 Goal::Task(tasks) if tasks.len() == 1 => match tasks[0].place() {
                     Place::Running(slot) => {
-                        holds.contains(&(waiter.engine.id().pool, Activity::Task(slot)))
+                        holds.contains(&(waiter.engine.id(), Activity::Task(slot)))
                     }
                     _ => false,
                 },
                 _ => false,
             };
-            self.waiters.iter().find(|(_, waiter)| joins_it(waiter)).map(|(&id, _)| id)
+            self.waiters.iter().find(|(_, it)| !it.is_future && joins_it(it)).map(|(&id, _)| id)
         };
         let mut joiners = std::iter::successors(Some(id), joiner_of).take(16);
-        joiners.find(|id| self.waiters[id].home == Some(engine.id().pool)).unwrap_or(id)
+        joiners.find(|id| self.waiters[id].home == Some(engine.id())).unwrap_or(id)
     }
 
     /// `None` if the waiter can progress.
@@ -184,124 +229,10 @@ impl Graph {
         if waiter.remedy.is_some() {
             return None;
         }
-        let engine = &waiter.engine;
-        let mut locked = Locked::new(engine);
-        let mut search = Search { graph: self, locked: &mut locked, stuck: Stuck::default() };
-        let is_stuck = search.is_stuck(&waiter.goal);
-        let stuck = search.stuck;
+        let mut locked = Locked::new(&waiter.engine);
+        let stuck = search::follow(self, &mut locked, &waiter.goal);
         // Nothing was changed, but the inbox was emptied. No user code may run under the graph's lock.
-        crate::spare::run_all(locked.unlock_and_take_user_code(), |code| code.run());
-        is_stuck.then_some(stuck)
-    }
-}
-
-/// Follows one goal through its pool. Each method says whether what it names is stuck, and notes the
-/// waiters that it depends on.
-struct Search<'a, 'l> {
-    graph: &'a Graph,
-    locked: &'a mut Locked<'l>,
-    stuck: Stuck,
-}
-
-impl Search<'_, '_> {
-    fn is_stuck(&mut self, goal: &Goal) -> bool {
-        // A drain that is applying its close, or is past its deadline, is about to change everything.
-        let is_settled = self.locked.stage().may_start();
-        let is_stuck = is_settled
-            && match goal {
-                Goal::Task(tasks) => tasks.iter().all(|task| self.task(task)),
-                Goal::Room => self.locked.room() == 0 && self.everything(),
-                Goal::RoomForKey(key) => self.locked.is_key_full(*key) && self.key(*key),
-                Goal::Idle => self.everything(),
-            };
-        if matches!(goal, Goal::Room | Goal::RoomForKey(_)) {
-            self.stuck.remedy = Some(Remedy::Enter);
-        }
-        is_stuck
-    }
-
-    fn task(&mut self, task: &TaskRef) -> bool {
-        match task.place() {
-            _ if task.is_resolved() => false,
-            Place::Running(slot) => {
-                let holders = self.holders(Activity::Task(slot), Activity::Task(slot));
-                holders > 0 || self.pieces()
-            }
-            Place::Ready(_) => {
-                let remedy = Remedy::Run(Arc::clone(self.locked.engine()), task.clone());
-                self.stuck.remedy.get_or_insert(remedy);
-                self.threads()
-            }
-            Place::BehindKey(_) => {
-                let is_stuck = task.key().is_some_and(|key| self.key(key));
-                self.stuck.remedy.get_or_insert_with(|| Remedy::Withdraw(task.clone()));
-                is_stuck
-            }
-            Place::Nowhere | Place::Delayed(_) | Place::Ended(_) => false,
-        }
-    }
-
-    fn key(&mut self, key: KeyId) -> bool {
-        match self.locked.queue.keys().holder(key).cloned() {
-            Some(holder) if matches!(holder.place(), Place::Ended(_)) => self.rescues(),
-            Some(holder) => self.task(&holder),
-            None => self.locked.rescues.pending() > 0 && self.rescues(),
-        }
-    }
-
-    /// Whether no thread of the pool will fall free.
-    fn threads(&mut self) -> bool {
-        let workers = &self.locked.workers;
-        // What waits for the drain cannot end before the waiters do.
-        let working = workers.count(Role::Working).saturating_sub(workers.held_for(Awaits::Drain));
-        let free = workers.free();
-        // On an adopted pool, a foreign job that waits holds a thread that we would count as free.
-        let is_lent = workers.size().source == Source::Lent;
-        let held = if is_lent { self.holders(Activity::Foreign, Activity::Foreign) } else { 0 };
-        !self.locked.is_paused
-            && free <= held
-            && (self.holders(FIRST, LAST_WORKER) >= working || self.pieces())
-    }
-
-    fn rescues(&mut self) -> bool {
-        let (rescues, limit) = (&self.locked.rescues, self.locked.workers.size().threads);
-        let (threads, gets_more) =
-            (rescues.threads(), rescues.has_due() && rescues.threads() < limit);
-        !gets_more && self.holders(Activity::Rescue, Activity::Rescue) >= threads.max(1)
-    }
-
-    /// Whether none of the pool's tasks and rescues will end.
-    fn everything(&mut self) -> bool {
-        let (queue, running) = (
-            &self.locked.queue,
-            self.locked.running().saturating_sub(self.locked.excused(Awaits::Drain)),
-        );
-        let could_start = queue.len() > queue.keys().waiting();
-        let has_rescues = self.locked.rescues.pending() > 0;
-        (self.holders(FIRST, LAST_TASK) as u64 >= running || self.pieces())
-            && (!could_start || self.threads())
-            && (!has_rescues || self.rescues())
-    }
-
-    /// Whether a stolen piece waits. Its task then waits inside rayon, where we cannot see it.
-    fn pieces(&mut self) -> bool {
-        let is_rayon = self.locked.workers.size().source == Source::Rayon;
-        let waits = is_rayon && self.holders(Activity::Foreign, Activity::Foreign) > 0;
-        self.stuck.is_guess |= waits;
-        waits
-    }
-
-    /// Notes the waiters that hold something in this range, and says how many things they hold.
-    fn holders(&mut self, first: Activity, last: Activity) -> usize {
-        let pool = self.locked.engine().id().pool;
-        let (mut held, mut latest) = (0, None);
-        for &(_, activity, id) in self.graph.holds.range((pool, first, 0)..=(pool, last, u64::MAX))
-        {
-            // A future may be in several waits at once, and still holds only one slot.
-            held += usize::from(latest != Some(activity) || !matches!(activity, Activity::Task(_)));
-            latest = Some(activity);
-            self.stuck.waiters.push(id);
-        }
-        held
+        crate::spare::run_all(locked.unlock_and_take_user_code(), UserCode::run);
+        stuck
     }
 }

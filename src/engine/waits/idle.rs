@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
-use super::circles::{self, Goal, Waiting};
+use super::circles::{self, Goal, Pools, Waiting};
 use crate::backend::{JoinExcuse, PoolThread};
 use crate::engine::running::context::{self, Activity};
-use crate::engine::state::{Awaits, Engine, Identity, Idleness, Locked};
+use crate::engine::state::{Awaits, Engine, Idleness, Locked, UserCode};
 use crate::job::SlotId;
+use crate::spare;
 use crate::sync::{block_on, unique_id};
 
 /// Excuses what this thread is doing from a wait for its pools, until this is dropped.
@@ -19,6 +20,8 @@ pub(crate) struct BlockedOnPool {
     excused: Vec<Excused>,
     /// Threads that cannot exit before this one goes on.
     _threads: Vec<JoinExcuse>,
+    /// A wait for a drain, through which the tasks that wait for this one are excused too.
+    waiting: Option<Waiting>,
 }
 
 struct Excused {
@@ -31,13 +34,15 @@ struct Excused {
 
 impl BlockedOnPool {
     pub(crate) fn for_every_drain() -> Self {
-        Self::for_drain_of(|_| true)
+        Self::for_drain_of(Pools::All)
     }
 
-    pub(crate) fn for_drain_of(pools: impl Fn(Identity) -> bool) -> Self {
+    pub(crate) fn for_drain_of(pools: Pools) -> Self {
         let mut activities = context::activities();
-        activities.retain(|(engine, _)| pools(engine.id()));
-        let own = PoolThread::current().filter(|_| context::home().is_some_and(&pools));
+        let innermost = activities.first().map(|(engine, _)| Arc::clone(engine));
+        activities.retain(|(engine, _)| pools.contains(engine.id()));
+        let is_drained = context::home().is_some_and(|home| pools.contains(home));
+        let own = PoolThread::current().filter(|_| is_drained);
         // Rayon's threads exit together.
         let is_rayon = |(_, activity): &&(Arc<Engine>, Activity)| *activity == Activity::Foreign;
         let rayon = activities.iter().filter(is_rayon);
@@ -46,7 +51,10 @@ impl BlockedOnPool {
         // Which task a stolen piece belongs to is not known. Excusing some task could lose another
         // one's work in silence, so none is.
         activities.retain(|(_, activity)| *activity != Activity::Foreign);
-        Self::new(Awaits::Drain, activities, threads)
+        let mut blocked = Self::new(Awaits::Drain, activities, threads);
+        blocked.waiting =
+            innermost.and_then(|it| Waiting::begin(&it, Goal::Drain(pools), Waker::noop()));
+        blocked
     }
 
     fn new(
@@ -59,14 +67,16 @@ impl BlockedOnPool {
             awaits,
             excused: activities.into_iter().filter_map(excuse).collect(),
             _threads: threads,
+            waiting: None,
         }
     }
 }
 
 impl Drop for BlockedOnPool {
     fn drop(&mut self) {
+        self.waiting = None;
         for excused in self.excused.iter().filter(|it| !it.engine.is_forked()) {
-            excused.apply(&mut Locked::new(&excused.engine), self.awaits, false);
+            excused.apply(Locked::new(&excused.engine), self.awaits, false);
         }
     }
 }
@@ -87,20 +97,16 @@ impl Excused {
             Activity::Rescue => (true, false),
         };
         let excused = Self { engine, activity, is_counted, holds_thread };
-        excused.apply(&mut locked, awaits, true);
+        excused.apply(locked, awaits, true);
         Some(excused)
     }
 
-    fn apply(&self, locked: &mut Locked<'_>, awaits: Awaits, is_excused: bool) {
+    fn apply(&self, mut locked: Locked<'_>, awaits: Awaits, is_excused: bool) {
         if self.is_counted {
             locked.note_excused(awaits, is_excused);
         }
         match self.activity {
-            Activity::Task(id) => {
-                if let Some(slot) = locked.slots.get(id) {
-                    slot.notes().excuse = is_excused.then_some(awaits);
-                }
-            }
+            Activity::Task(id) => locked.slots.set_excuse(id, is_excused.then_some(awaits)),
             Activity::Rescue => {
                 locked.rescues.note_excused(is_excused);
                 let cleanup = self.engine.cleanup();
@@ -115,6 +121,8 @@ impl Excused {
             locked.workers.release(awaits);
             locked.wake_sleepers();
         }
+        // An excuse makes room, and the caller of a shutdown must not be held up by a future's waker.
+        spare::run_all(locked.unlock_and_take_user_code(), UserCode::run);
     }
 }
 

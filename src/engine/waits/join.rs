@@ -6,6 +6,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::circles::{self, Goal, Remedy, Waiting};
+use super::idle::BlockedOnPool;
 use crate::engine::end;
 use crate::engine::running::{context, guest};
 use crate::engine::state::{Engine, Locked};
@@ -74,17 +75,26 @@ pub(crate) fn wait_for_any<T>(
     tasks: &[TaskRef],
     mut poll: impl FnMut(&Waker) -> Poll<T>,
 ) -> Result<T, Deadlock> {
-    let mut waiting: Option<Waiting> = None;
+    let (mut waiting, mut excuse) = (None::<Waiting>, None);
     circles::block_on(engine, |waker| {
         loop {
             match waiting.take().and_then(Waiting::end) {
-                Some(Remedy::Run(engine, task)) => _ = run_if_ready(Locked::new(&engine), &task),
+                Some(Remedy::Run(engine, task)) => {
+                    run_if_ready(Locked::new(&engine), &task, guest::run_awaited);
+                }
+                Some(Remedy::Excuse(pools, cause)) => {
+                    excuse = Some((cause, BlockedOnPool::for_drain_of(pools)));
+                }
                 Some(Remedy::Withdraw(task)) => _ = withdraw(engine, &task),
                 Some(Remedy::GiveUp) => return Poll::Ready(Err(Deadlock)),
                 Some(Remedy::Enter) | None => {}
             }
             if let Poll::Ready(result) = poll(waker) {
                 return Poll::Ready(Ok(result));
+            }
+            excuse.take_if(|(cause, _)| !circles::is_waiting(*cause));
+            if excuse.is_some() {
+                return Poll::Pending;
             }
             if help(engine, tasks) {
                 continue;
@@ -95,6 +105,27 @@ pub(crate) fn wait_for_any<T>(
             }
         }
     })
+}
+
+/// The wait of a future that a task polls, for instance with an executor's `block_on`.
+#[derive(Default)]
+pub(crate) struct Awaiting(Option<Box<Waiting>>);
+
+impl Awaiting {
+    /// Comes after each poll of a handle that is still pending.
+    pub(crate) fn renew(&mut self, engine: &Arc<Engine>, task: TaskRef, waker: &Waker) {
+        if let Some(Remedy::Run(engine, task)) = self.0.take().and_then(|it| it.end()) {
+            // This thread is inside an executor, which the task might want to enter too.
+            run_if_ready(Locked::new(&engine), &task, guest::run_on_new_thread);
+        }
+        if context::works_for(|_| true) {
+            self.0 = Waiting::begin_for_future(engine, Goal::Task(vec![task]), waker).map(Box::new);
+        }
+        // The remedy is left to the next poll, since a single poll is only a look.
+        if self.0.as_deref().is_some_and(Waiting::has_remedy) {
+            waker.wake_by_ref();
+        }
+    }
 }
 
 /// On one of the pool's own threads, runs one of `tasks` if no other thread is free to. The waiter's
@@ -108,13 +139,13 @@ fn help(engine: &Arc<Engine>, tasks: &[TaskRef]) -> bool {
     locked.workers.end_solo();
     let ready = tasks.iter().find(|task| matches!(task.place(), Place::Ready(_)));
     let is_needed = locked.workers.free() == 0;
-    ready.filter(|_| is_needed).is_some_and(|task| run_if_ready(locked, task))
+    ready.filter(|_| is_needed).is_some_and(|task| run_if_ready(locked, task, guest::run_awaited))
 }
 
-fn run_if_ready(mut locked: Locked<'_>, task: &Task) -> bool {
+fn run_if_ready(mut locked: Locked<'_>, task: &Task, run: fn(Locked<'_>, TaskRef)) -> bool {
     let is_ready = matches!(task.place(), Place::Ready(_)) && locked.startable() > 0;
     let task = is_ready.then(|| locked.queue.remove(task)).flatten();
-    task.map(|task| guest::run_awaited(locked, task)).is_some()
+    task.map(|task| run(locked, task)).is_some()
 }
 
 /// Withdraws the task if it is queued, and returns true.

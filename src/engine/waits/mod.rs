@@ -4,3 +4,4 @@ pub(super) mod circles;
 mod graph;
 pub(crate) mod idle;
 pub(crate) mod join;
+mod search;

@@ -7,7 +7,7 @@ use super::worker::work;
 use crate::engine::sandbox;
 use crate::engine::state::{Engine, Locked, NewWorker, Role, Source};
 use crate::sync::after;
-use crate::timer;
+use crate::{spare, timer};
 
 /// Keeps the pool's last thread from retiring until the caller has queued its task.
 #[must_use]
@@ -28,25 +28,37 @@ pub(in crate::engine) fn start_first(engine: &Arc<Engine>) -> Entering {
     let _one_at_a_time = engine.setup().lock();
     let mut locked = Locked::new(engine);
     locked.entering += 1;
-    if !locked.workers.has_thread() && locked.stage().needs_workers() {
-        match locked.workers.size().source {
-            #[cfg(feature = "rayon")]
-            Source::Rayon => start_rayon(locked),
-            _ => {
-                let worker = locked.workers.add(Source::Own);
-                drop(locked);
-                if spawn(engine, *worker) {
-                    Locked::new(engine).workers.confirm_thread();
-                }
-            }
-        }
+    let has_thread = locked.workers.has_thread();
+    drop(locked);
+    let own = Arc::clone(engine);
+    if !has_thread && let Some(done) = spare::run_at_usual_priority(move || spawn_first(&own)) {
+        done.wait(None);
     }
     Entering(())
 }
 
+fn spawn_first(engine: &Arc<Engine>) {
+    let mut locked = Locked::new(engine);
+    if locked.workers.has_thread() || !locked.stage().needs_workers() {
+        return;
+    }
+    match locked.workers.size().source {
+        #[cfg(feature = "rayon")]
+        Source::Rayon => start_rayon(locked),
+        _ => {
+            let worker = locked.workers.add(Source::Own);
+            drop(locked);
+            if spawn(engine, *worker) {
+                Locked::new(engine).workers.confirm_thread();
+            }
+        }
+    }
+}
+
 pub(in crate::engine) fn start_worker(engine: &Arc<Engine>, worker: Box<NewWorker>) {
     if worker.source != Source::Lent {
-        spawn(engine, *worker);
+        let engine = Arc::clone(engine);
+        spare::run_at_usual_priority(move || _ = spawn(&engine, *worker));
         return;
     }
     let (lender, own) = (engine.state().lock().lender.clone(), Arc::clone(engine));
@@ -141,7 +153,7 @@ fn start_rayon(mut locked: Locked<'_>) {
 
     let mut locked = Locked::new(engine);
     if pool.is_some() && !locked.stage().is_over() {
-        locked.rayon.pool = pool.map(|pool| Box::new(pool) as Box<dyn Send>);
+        locked.rayon.pool = pool.map(|pool| Box::new(pool) as _);
         locked.rayon.threads = threads;
         locked.workers.confirm_thread();
     } else {

@@ -78,7 +78,8 @@ impl Progress {
             (_, Some(Resolution::Withdrawn), _) => JoinError::Cancelled,
             (_, Some(Resolution::Abandoned), _) => JoinError::Abandoned,
             (_, Some(Resolution::Ran), Place::Ended(entry)) => match (entry.ending, entry.period) {
-                (Ending::Succeeded, Period::Open | Period::Draining) => return,
+                // One that ends after the shutdown, and was not abandoned, has waited for it.
+                (Ending::Succeeded, Period::Open | Period::Draining | Period::Over) => return,
                 // Its handle has taken the panic, and has noted it.
                 (Ending::Panicked, _) => return,
                 // The deadline has told it to stop.
