@@ -1,60 +1,12 @@
-//! The kinds of pool, so that one test runs on all of them.
+//! Running one test on every kind of pool, with the log captured.
 
 use std::thread;
 
-use pool_factory::{Pool, PoolConfig, Registry, ShutdownOptions};
+use pool_factory::{Registry, ShutdownOptions};
 
 use crate::observers::capture_log;
-use crate::support::*;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Backend {
-    Elastic,
-    Fixed,
-    /// Rayon's threads, or our own without that feature.
-    Compute,
-    #[cfg(feature = "threadpool")]
-    Adopted,
-}
-
-impl Backend {
-    const ALL: &[Self] = &[
-        Self::Elastic,
-        Self::Fixed,
-        Self::Compute,
-        #[cfg(feature = "threadpool")]
-        Self::Adopted,
-    ];
-
-    pub fn config(self, threads: usize) -> PoolConfig {
-        match self {
-            Self::Elastic => PoolConfig::new().max_threads(threads),
-            Self::Compute => PoolConfig::compute().threads(threads),
-            _ => PoolConfig::new().threads(threads),
-        }
-    }
-
-    /// A pool named "work".
-    pub fn pool(self, registry: &Registry, threads: usize) -> Pool {
-        self.named(registry, "work", self.config(threads))
-    }
-
-    pub fn named(self, registry: &Registry, name: &str, config: PoolConfig) -> Pool {
-        #[cfg(feature = "threadpool")]
-        if self == Self::Adopted {
-            registry.adopt(name, threadpool::ThreadPool::new(1)).unwrap();
-        }
-        pool_with(registry, name, config)
-    }
-
-    pub fn can_resize(self) -> bool {
-        self != Self::Compute || !cfg!(feature = "rayon")
-    }
-
-    pub fn starts_its_threads(self) -> bool {
-        matches!(self, Self::Elastic | Self::Fixed | Self::Compute)
-    }
-}
+pub use crate::support::{Backend, meet};
+use crate::support::{ms, patient, watchdog};
 
 /// Runs `test` on each backend, with a fresh registry and under the watchdog.
 #[track_caller]
@@ -79,13 +31,4 @@ pub fn cancelling() -> ShutdownOptions {
 
 pub fn thread_name() -> String {
     thread::current().name().unwrap_or_default().to_owned()
-}
-
-/// A task that waits for `tasks` like it, so that they can only end if they run side by side.
-pub fn meet(arrived: &Counter, tasks: u64) -> impl FnOnce() + Send + use<> {
-    let arrived = arrived.clone();
-    move || {
-        arrived.bump();
-        arrived.wait_for(tasks);
-    }
 }

@@ -10,6 +10,7 @@ mod fork;
 mod hooks;
 mod listeners;
 mod loops;
+mod losses;
 mod notices;
 mod panics;
 mod signals;

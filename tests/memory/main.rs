@@ -9,17 +9,21 @@ mod counting;
 use std::hint::black_box;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Waker};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use counting::{ALLOCATIONS, LIVE_BYTES};
-use pool_factory::{Overflow, Pool, PoolConfig, Registry, task};
+use pool_factory::{Overflow, Pool, PoolConfig, Priority, Registry, task};
 use support::*;
 
 const TASKS: usize = 100_000;
 
 /// What may stay behind whatever the number of tasks: less than a byte for each.
 const OVERHEAD: usize = 64 << 10;
+
+/// How soon memory must come back.
+const GIVE_BACK: Duration = Duration::from_secs(2);
 
 /// A pool whose one thread is busy, so that what it is given stays queued.
 fn blocked_pool(registry: &Registry, name: &str) -> (Pool, Blocker) {
@@ -47,7 +51,7 @@ fn assert_gives_back(work: impl FnOnce()) {
     work();
     let (kept, began) = (|| LIVE_BYTES.load(Relaxed).saturating_sub(before), Instant::now());
     while kept() >= OVERHEAD {
-        assert!(began.elapsed() < PATIENCE / 4, "{} bytes did not come back", kept());
+        assert!(began.elapsed() < GIVE_BACK, "{} bytes did not come back", kept());
         thread::sleep(ms(10));
     }
 }
@@ -119,6 +123,62 @@ fn tokens_callbacks_and_timed_waits_leave_nothing_behind() {
                 drop((pool.execute(listen).unwrap(), pool.submit(listen).unwrap()));
                 assert!(!stuck.wait_idle_timeout(ms(0)));
             }
+        });
+    });
+}
+
+#[test]
+fn one_survivor_does_not_pin_the_peak_of_timers_keys_or_rescues() {
+    in_own_process(|| {
+        let registry = Registry::new();
+        let pool = pool_with(&registry, "io", PoolConfig::new().threads(2));
+        let survivor = Blocker::new();
+        pool.schedule_at_fixed_rate(HOUR, HOUR, || ()).unwrap();
+        for _ in 0..2 {
+            pool.task(survivor.task()).key("survivor").expire_after(HOUR).execute().unwrap();
+        }
+        survivor.wait_for_arrivals(1);
+        let with_rescue = || pool.task_with((), |()| Ok::<_, String>(())).rescue(|(), _| ());
+        let bursts: [&dyn Fn(usize); 5] = [
+            &|_| pool.task(|| ()).delay(ms(1)).execute().unwrap(),
+            &|key| pool.task(|| ()).key(key / 2).expire_after(HOUR).execute().unwrap(),
+            &|_| pool.task(|| ()).key("one key").priority(Priority::Low).execute().unwrap(),
+            &|_| with_rescue().expire_after(ms(1)).execute().unwrap(),
+            &|_| pool.task(task::token).priority(Priority::High).submit().map(drop).unwrap(),
+        ];
+        for burst in bursts {
+            assert_gives_back(|| {
+                pool.pause();
+                (0..TASKS / 4).for_each(burst);
+                pool.resume();
+                eventually("the burst is over", || pool.stats().queued == 1);
+            });
+        }
+    });
+}
+
+#[test]
+fn one_survivor_does_not_pin_the_peak_of_futures_or_of_a_group() {
+    in_own_process(|| {
+        let registry = Registry::new();
+        let (full, _blocker) = blocked_pool(&registry, "full");
+        registry.configure("full", PoolConfig::new().threads(1).queue_capacity(0)).unwrap();
+        let pool = pool_with(&registry, "io", PoolConfig::new().threads(1));
+        let futures = |_| {
+            let (tracked, waiting) =
+                (pool.track(full.closed()).unwrap(), full.execute_async(|| ()));
+            let mut both = Box::pin(futures_lite::future::zip(tracked, waiting));
+            assert!(both.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+            both
+        };
+        let _survivor = futures(0);
+        assert_gives_back(|| drop((0..TASKS / 4).map(futures).collect::<Vec<_>>()));
+
+        let mut group = pool.group();
+        assert_gives_back(|| {
+            (0..TASKS / 4).for_each(|_| group.submit(|| ()).unwrap());
+            assert!(group.wait_timeout(PATIENCE));
+            assert_eq!(group.by_ref().take(TASKS / 4 - 1).count(), TASKS / 4 - 1);
         });
     });
 }

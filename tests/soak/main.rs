@@ -13,6 +13,7 @@ mod support;
 mod model;
 mod options;
 mod storm;
+mod ways_in;
 
 use std::env;
 use std::panic::catch_unwind;
@@ -45,5 +46,5 @@ fn tasks_with_options_agree_with_a_simple_model() {
 
 #[test]
 fn a_shutdown_at_a_random_moment_accounts_for_every_task() {
-    run_rounds(300, storm::round);
+    run_rounds(150, storm::round);
 }

@@ -2,66 +2,86 @@
 //! shuts down at a random moment. Afterwards the books, the report and the handles must all agree
 //! with what the tasks themselves counted.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
 use pool_factory::{
-    JoinError, OnShutdown, Overflow, Pool, PoolConfig, Registry, ShutdownOptions, ShutdownReport,
-    TaskHandle, task,
+    JoinError, OnShutdown, Overflow, Pool, PoolConfig, PoolReport, Registry, ShutdownOptions,
+    ShutdownReport, TaskHandle, task,
 };
 
 use crate::support::*;
+use crate::ways_in::send;
 
 const PRODUCERS: usize = 3;
-const STEPS: usize = 50;
+const STEPS: usize = 30;
 const FOLLOW_UP_DEPTH: u8 = 3;
 
 /// What the tasks of one pool, and their senders, saw.
 #[derive(Debug, Default)]
-struct Seen {
-    accepted: AtomicU64,
-    refused: AtomicU64,
-    withdrawn: AtomicU64,
-    returned: AtomicU64,
+pub struct Seen {
+    pub accepted: AtomicU64,
+    pub refused: AtomicU64,
+    pub withdrawn: AtomicU64,
+    /// Whether the three above may be too low.
+    pub is_incomplete: AtomicBool,
+    pub returned: AtomicU64,
     panicked: AtomicU64,
     /// Tasks of any fate whose captures still exist.
     alive: AtomicU64,
-    /// Tasks given to `execute_or`, less the calls of `run` and `rescue`.
-    unanswered: AtomicU64,
+    /// Accepted tasks with a rescue, less those that have succeeded or been rescued.
+    pub unanswered: AtomicU64,
 }
 
-fn bump(count: &AtomicU64) {
+pub fn bump(count: &AtomicU64) {
     count.fetch_add(1, SeqCst);
 }
 
-struct Target {
-    pool: Pool,
-    resizable: bool,
-    seen: Seen,
+pub struct Target {
+    pub pool: Pool,
+    pub seen: Seen,
+    backend: Backend,
+    is_leaving: AtomicBool,
+    /// If the pool was shut down by its name.
+    own_report: OnceLock<PoolReport>,
 }
 
-struct Storm {
+pub struct Storm {
     registry: Registry,
-    targets: Vec<Target>,
+    pub targets: Vec<Target>,
+    /// Whether tasks make waits that only an error can end. If not, they also await handles.
+    pub has_deadlocks: bool,
+    pub has_repeats: bool,
     options: ShutdownOptions,
+    /// The grace and the cancel wait together.
+    time_allowed: Duration,
+    /// The most by which a shutdown has taken longer.
+    lateness: Mutex<Duration>,
+    was_shut_down_by_task: AtomicBool,
     reports: Mutex<Vec<ShutdownReport>>,
     handles: Mutex<Vec<Watched>>,
 }
 
 /// A handle, and what its task and its owner know.
-struct Watched {
+pub struct Watched {
     handle: TaskHandle<()>,
     target: usize,
     runs: Arc<AtomicU64>,
     withdrawn: bool,
 }
 
+impl Watched {
+    pub fn new(handle: TaskHandle<()>, target: usize, runs: Arc<AtomicU64>) -> Self {
+        Self { handle, target, runs, withdrawn: false }
+    }
+}
+
 /// What a task captures.
-struct Work {
+pub struct Work {
     storm: Arc<Storm>,
     target: usize,
     depth: u8,
@@ -70,37 +90,55 @@ struct Work {
 }
 
 impl Work {
+    pub fn new(storm: &Arc<Storm>, target: usize, depth: u8, rng: &mut Rng) -> Self {
+        bump(&storm.targets[target].seen.alive);
+        Self { storm: Arc::clone(storm), target, depth, rng: rng.fork(), runs: Arc::default() }
+    }
+
+    pub fn without_waits_if(mut self, is_wanted: bool) -> Self {
+        if is_wanted {
+            self.depth = FOLLOW_UP_DEPTH;
+        }
+        self
+    }
+
+    pub fn runs(&self) -> Arc<AtomicU64> {
+        Arc::clone(&self.runs)
+    }
+
     fn seen(&self) -> &Seen {
         &self.storm.targets[self.target].seen
     }
 
-    fn run(mut self) {
+    /// A task's last run.
+    pub fn run(&mut self) {
+        self.act();
+        bump(&self.seen().returned);
+    }
+
+    pub fn act(&mut self) {
         bump(&self.runs);
-        match self.rng.u8(..16) {
+        let (storm, rng, may_wait) = (&self.storm, &mut self.rng, self.depth < FOLLOW_UP_DEPTH);
+        let pool = &rng.choice(&storm.targets).unwrap().pool;
+        match rng.u8(..24) {
             0 => {
                 bump(&self.seen().panicked);
                 panic_quietly("as planned");
             }
-            1 => thread::sleep(micros(&mut self.rng, 300)),
-            2 => _ = task::sleep(micros(&mut self.rng, 1_000)),
-            3 => _ = task::wait_draining(micros(&mut self.rng, 1_000)),
-            4 => {
-                _ = self.storm.targets[self.target]
-                    .pool
-                    .wait_idle_timeout(micros(&mut self.rng, 200))
-            }
-            5..10 if self.depth < FOLLOW_UP_DEPTH => {
-                (0..2).for_each(|_| self.storm.send(&mut self.rng, self.depth + 1));
-            }
-            10 => self.storm.cancel(&mut self.rng),
+            1 => thread::sleep(micros(rng, 300)),
+            2 => _ = task::sleep(micros(rng, 1_000)),
+            3 => _ = task::wait_draining(micros(rng, 1_000)),
+            4 => _ = pool.wait_idle_timeout(micros(rng, 200)),
+            5..11 if may_wait => (0..2).for_each(|_| send(storm, rng, self.depth + 1)),
+            11 => storm.cancel(rng),
+            12 if may_wait && storm.has_deadlocks => storm.join_another(),
+            13 if may_wait && storm.has_deadlocks && !storm.has_repeats => pool.wait_idle(),
             _ => {}
         }
-        bump(&self.seen().returned);
     }
 
-    fn answer(self) -> Self {
+    pub fn answer(&self) {
         self.seen().unanswered.fetch_sub(1, SeqCst);
-        self
     }
 }
 
@@ -110,7 +148,7 @@ impl Drop for Work {
     }
 }
 
-fn micros(rng: &mut Rng, below: u64) -> Duration {
+pub fn micros(rng: &mut Rng, below: u64) -> Duration {
     Duration::from_micros(rng.u64(..below))
 }
 
@@ -119,59 +157,42 @@ fn any_rules(rng: &mut Rng, config: PoolConfig) -> PoolConfig {
     config
         .queue_capacity(rng.choice([0, 1, 4, 16, 1 << 20]).unwrap())
         .overflow(rng.choice(rules).unwrap())
-        .on_shutdown(if rng.u8(..5) == 0 { OnShutdown::Discard } else { OnShutdown::Drain })
+        .key_capacity(rng.choice([1, 4, 1 << 16]).unwrap())
+        .on_shutdown(match rng.u8(..6) {
+            0 => OnShutdown::Discard,
+            1 => OnShutdown::DiscardDelayed,
+            _ => OnShutdown::Drain,
+        })
 }
 
-fn any_size(rng: &mut Rng) -> PoolConfig {
-    let threads = rng.usize(1..5);
+fn any_size(rng: &mut Rng, backend: Backend) -> PoolConfig {
+    let threads = rng.usize(1..4);
+    if backend != Backend::Elastic {
+        return backend.config(threads);
+    }
     let config = PoolConfig::new().min_threads(rng.usize(..=threads)).max_threads(threads);
     config.keep_alive(rng.choice([Duration::ZERO, Duration::from_micros(100), HOUR]).unwrap())
 }
 
 impl Target {
     fn new(registry: &Registry, name: &str, rng: &mut Rng) -> Self {
-        let (config, resizable) = match rng.u8(..4) {
-            0 => (PoolConfig::compute().threads(rng.usize(1..3)), false),
-            #[cfg(feature = "threadpool")]
-            1 => {
-                registry.adopt(name, threadpool::ThreadPool::new(rng.usize(1..3))).unwrap();
-                (PoolConfig::new(), false)
-            }
-            _ => (any_size(rng), true),
-        };
-        let pool = pool_with(registry, name, any_rules(rng, config));
-        Self { pool, resizable, seen: Seen::default() }
+        let backend = *rng.choice(Backend::ALL).unwrap();
+        let size = any_size(rng, backend);
+        let pool = backend.named(registry, name, any_rules(rng, size));
+        let (seen, is_leaving, own_report) = Default::default();
+        Self { pool, seen, backend, is_leaving, own_report }
     }
 }
 
 impl Storm {
-    fn work(self: &Arc<Self>, rng: &mut Rng, depth: u8) -> Work {
-        let target = rng.usize(..self.targets.len());
-        bump(&self.targets[target].seen.alive);
-        Work { storm: Arc::clone(self), target, depth, rng: rng.fork(), runs: Arc::default() }
+    pub fn watch(&self, watched: Watched) {
+        self.handles.lock().unwrap().push(watched);
     }
 
-    fn send(self: &Arc<Self>, rng: &mut Rng, depth: u8) {
-        let work = self.work(rng, depth);
-        let (target, runs) = (work.target, Arc::clone(&work.runs));
-        let Target { pool, seen, .. } = &self.targets[target];
-        let watch = |handle| {
-            self.handles.lock().unwrap().push(Watched { handle, target, runs, withdrawn: false })
-        };
-        let accepted = match rng.u8(..8) {
-            0 | 1 => pool.execute(|| work.run()).is_ok(),
-            2 => pool.try_execute(|| work.run()).is_ok(),
-            3 | 4 => pool.submit(|| work.run()).map(watch).is_ok(),
-            5 => pool.schedule(micros(rng, 1_500), || work.run()).map(watch).is_ok(),
-            6 => {
-                bump(&seen.unanswered);
-                pool.execute_or(work, |it| it.answer().run(), |it| drop(it.answer())).is_ok()
-            }
-            // Tasks that joined the tasks of other pools could wait for each other in a circle.
-            _ if depth == 0 => pool.submit(|| work.run()).map(|it| drop(it.join())).is_ok(),
-            _ => pool.try_submit(|| work.run()).map(watch).is_ok(),
-        };
-        bump(if accepted { &seen.accepted } else { &seen.refused });
+    /// Joins whichever task was sent last, which may be the caller or be waiting for it.
+    fn join_another(&self) {
+        let watched = self.handles.lock().unwrap().pop();
+        drop(watched.map(|watched| watched.handle.join()));
     }
 
     fn cancel(&self, rng: &mut Rng) {
@@ -184,58 +205,106 @@ impl Storm {
         }
     }
 
-    fn resize(&self, rng: &mut Rng) {
+    fn configure(&self, rng: &mut Rng) {
         let target = rng.choice(&self.targets).unwrap();
-        if target.resizable {
-            let size = any_size(rng);
+        if target.backend.can_resize() {
+            let size = any_size(rng, target.backend);
             let answer = self.registry.configure(target.pool.name(), any_rules(rng, size));
             assert_is!(answer, Ok(()) | Err(pool_factory::Error::ShuttingDown));
         }
     }
 
+    fn pause(&self, rng: &mut Rng) {
+        let pool = &rng.choice(&self.targets).unwrap().pool;
+        pool.pause();
+        thread::sleep(micros(rng, 500));
+        pool.resume();
+    }
+
+    /// No task takes long, so a shutdown that does has waited for the wrong thing.
+    fn on_time<T>(&self, shutdown: impl FnOnce() -> T) -> T {
+        let (report, took) = timed(shutdown);
+        assert!(took < PATIENCE / 2, "the shutdown took {took:?}");
+        let mut lateness = self.lateness.lock().unwrap();
+        *lateness = took.saturating_sub(self.time_allowed).max(*lateness);
+        report
+    }
+
     fn shut_down(&self) {
-        let report = self.registry.shutdown_all_with(self.options);
+        let report = self.on_time(|| self.registry.shutdown_all_with(self.options));
         self.reports.lock().unwrap().push(report);
     }
 
-    /// Has a task call for the shutdown, if one gets to run.
+    fn shut_one_down(&self, rng: &mut Rng) {
+        let Target { pool, is_leaving, own_report, .. } = rng.choice(&self.targets).unwrap();
+        if !is_leaving.swap(true, SeqCst) {
+            let report = self.on_time(|| self.registry.shutdown_with(pool.name(), self.options));
+            own_report.set(report.unwrap()).unwrap();
+        }
+    }
+
+    /// Has a task call for the shutdown, if one gets to run. Another task may join it.
     fn shut_down_from_a_task(self: &Arc<Self>, rng: &mut Rng) {
-        let work = self.work(rng, 0);
-        let Target { pool, seen, .. } = &self.targets[work.target];
-        let answer =
-            pool.submit(move || (work.storm.shut_down(), bump(&work.seen().returned), drop(work)));
+        self.was_shut_down_by_task.store(true, SeqCst);
+        let work = Work::new(self, rng.usize(..self.targets.len()), 0, rng);
+        let (target, runs) = (work.target, work.runs());
+        let Target { pool, seen, .. } = &self.targets[target];
+        let answer = pool.submit(move || {
+            bump(&work.runs);
+            work.storm.shut_down();
+            bump(&work.seen().returned);
+        });
         bump(if answer.is_ok() { &seen.accepted } else { &seen.refused });
-        drop(answer.map(TaskHandle::join));
+        if let Ok(handle) = answer {
+            self.watch(Watched::new(handle, target, runs));
+            thread::sleep(micros(rng, 1_000));
+        }
     }
 
     fn produce(self: &Arc<Self>, mut rng: Rng, shut_down_at: Option<usize>) {
         for step in 0..STEPS {
-            match rng.u8(..12) {
+            match rng.u8(..64) {
                 _ if shut_down_at == Some(step) => {
                     if rng.u8(..4) == 0 {
                         self.shut_down_from_a_task(&mut rng);
                     }
                     self.shut_down();
                 }
-                0 => self.cancel(&mut rng),
-                1 => self.resize(&mut rng),
-                _ => self.send(&mut rng, 0),
+                0..4 => self.cancel(&mut rng),
+                4..8 => self.configure(&mut rng),
+                8..10 => self.pause(&mut rng),
+                10 if step > STEPS / 3 => self.shut_one_down(&mut rng),
+                _ => send(self, &mut rng, 0),
             }
         }
     }
 }
 
-pub fn round(mut rng: Rng) {
+pub fn round(rng: Rng) {
+    assert_best_within(PROMISE, || blow(rng.clone()));
+}
+
+/// Gives the most by which a shutdown took longer than its grace and its cancel wait.
+fn blow(mut rng: Rng) -> Duration {
     let registry = Registry::new();
     let targets = (0..rng.usize(1..6)).map(|at| Target::new(&registry, &at.to_string(), &mut rng));
     let targets = targets.collect();
     let (has_grace, has_cancel_wait) = (rng.bool(), rng.bool());
-    let options = ShutdownOptions::new()
-        .grace(if has_grace { PATIENCE } else { micros(&mut rng, 1_000) })
-        .cancel_wait(if has_cancel_wait { PATIENCE } else { micros(&mut rng, 200) })
-        .follow_ups(rng.u8(..5) > 0);
-    let (reports, handles) = Default::default();
-    let storm = Arc::new(Storm { registry, targets, options, reports, handles });
+    let grace = if has_grace { PATIENCE } else { micros(&mut rng, 1_000) };
+    let cancel_wait = if has_cancel_wait { PATIENCE } else { micros(&mut rng, 200) };
+    let options = ShutdownOptions::new().grace(grace).cancel_wait(cancel_wait);
+    let storm = Arc::new(Storm {
+        registry,
+        targets,
+        has_deadlocks: rng.bool(),
+        has_repeats: rng.bool(),
+        options: options.follow_ups(rng.u8(..5) > 0),
+        time_allowed: grace + cancel_wait,
+        lateness: Mutex::default(),
+        was_shut_down_by_task: AtomicBool::default(),
+        reports: Mutex::default(),
+        handles: Mutex::default(),
+    });
 
     thread::scope(|scope| {
         for producer in 0..PRODUCERS {
@@ -246,26 +315,39 @@ pub fn round(mut rng: Rng) {
     });
 
     let report = storm.registry.shutdown_all();
-    assert!(report.met_deadline() || !has_grace, "{report}");
-    if has_grace || has_cancel_wait {
-        assert!(report.abandoned() == 0 && !report.is_cleaning_up(), "{report}");
+    // Tasks behind the key of one that waits for the drain are dropped as if by the deadline.
+    let may_be_blocked = storm.was_shut_down_by_task.load(SeqCst);
+    let own_reports: Vec<_> = (storm.targets.iter())
+        .map(|target| target.own_report.get().or(report.pool(target.pool.name())).unwrap())
+        .collect();
+    let is_all_over = own_reports.iter().all(|own| own.abandoned() == 0 && !own.is_cleaning_up());
+    for (target, own) in storm.targets.iter().zip(&own_reports) {
+        // A task that has waited for the drain goes on after it.
+        if !may_be_blocked {
+            let stats = target.pool.stats();
+            assert!(stats.queued == 0 && stats.running <= own.abandoned(), "{stats:?}\n{own}");
+            assert!(!is_all_over || target.seen.alive.load(SeqCst) == 0, "{own}");
+        }
+        assert!(own.met_deadline() || !has_grace || may_be_blocked, "{own}");
+        if has_grace || has_cancel_wait {
+            assert!(own.abandoned() == 0 && !own.is_cleaning_up(), "{own}");
+        }
     }
-    storm.targets.iter().for_each(|target| check_pool(target, &report));
+    storm.targets.iter().for_each(|target| target.pool.wait_idle());
+    storm.targets.iter().zip(&own_reports).for_each(|(target, own)| check_pool(target, own));
     storm.targets.iter().for_each(check_books);
-    storm.handles.lock().unwrap().drain(..).for_each(|watched| check_handle(watched, &report));
+    for watched in storm.handles.lock().unwrap().drain(..) {
+        let own = own_reports[watched.target];
+        check_handle(watched, own);
+    }
     for other in storm.reports.lock().unwrap().iter() {
         assert_eq!(other.to_string(), report.to_string());
     }
+    *storm.lateness.lock().unwrap()
 }
 
 /// Waits for whatever the shutdown left behind, which must be no more than it reported.
-fn check_pool(Target { pool, seen, .. }: &Target, report: &ShutdownReport) {
-    let (own, stats) = (report.pool(pool.name()).unwrap(), pool.stats());
-    assert!(stats.queued == 0 && stats.running <= own.abandoned(), "{stats:?}\n{report}");
-    if !own.is_cleaning_up() && report.abandoned() == 0 {
-        assert_eq!(seen.alive.load(SeqCst), 0, "{report}");
-    }
-    pool.wait_idle();
+fn check_pool(Target { pool, seen, .. }: &Target, own: &PoolReport) {
     eventually("every capture is released", || seen.alive.load(SeqCst) == 0);
 
     let stats = pool.stats();
@@ -273,22 +355,26 @@ fn check_pool(Target { pool, seen, .. }: &Target, report: &ShutdownReport) {
     let unfinished = own.dropped() + own.interrupted() + own.abandoned() + own.refused();
     // The rescue of a task that was dropped before the shutdown may be pending too.
     let unrescued = unfinished - own.rescued();
-    assert!((unrescued..=unrescued + own.pending_rescues()).contains(&lost), "{report}");
-    assert!(own.drained() + own.interrupted() <= stats.completed, "{stats:?}\n{report}");
-    assert!(own.dropped() <= stats.dropped && own.panicked() <= stats.panicked, "{report}");
+    assert!((unrescued..=unrescued + own.pending_rescues()).contains(&lost), "{own}");
+    assert!(own.drained() + own.interrupted() <= stats.completed, "{stats:?}\n{own}");
+    assert!(own.dropped() <= stats.dropped && own.panicked() <= stats.panicked, "{own}");
 }
 
 fn check_books(Target { pool, seen, .. }: &Target) {
     let s = assert_balanced(pool);
-    let counted = [&seen.accepted, &seen.refused, &seen.returned, &seen.panicked, &seen.withdrawn];
     assert_eq!(
-        [s.accepted, s.rejected, s.completed, s.panicked, s.withdrawn],
-        counted.map(|count| count.load(SeqCst)),
+        [s.completed, s.panicked],
+        [&seen.returned, &seen.panicked].map(|it| it.load(SeqCst))
     );
+    let counted = [&seen.accepted, &seen.refused, &seen.withdrawn].map(|it| it.load(SeqCst));
+    for (booked, counted) in [s.accepted, s.rejected, s.withdrawn].into_iter().zip(counted) {
+        let is_right = booked == counted || booked > counted && seen.is_incomplete.load(SeqCst);
+        assert!(is_right, "{s:?}\n{seen:?}");
+    }
     assert_eq!((s.queued, s.running, seen.unanswered.load(SeqCst)), (0, 0, 0));
 }
 
-fn check_handle(Watched { handle, runs, withdrawn, .. }: Watched, report: &ShutdownReport) {
+fn check_handle(Watched { handle, runs, withdrawn, .. }: Watched, report: &PoolReport) {
     match (handle.join(), runs.load(SeqCst), withdrawn) {
         (Err(JoinError::Abandoned), 1, false) => assert!(report.abandoned() > 0, "{report}"),
         outcome => assert_is!(

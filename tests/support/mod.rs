@@ -4,6 +4,7 @@
 // Each binary uses its own part of this.
 #![allow(dead_code, unused_imports, unused_macros)]
 
+mod backends;
 mod events;
 mod pools;
 mod process;
@@ -13,6 +14,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub use backends::{Backend, meet};
 pub use events::{Blocker, Counter, Gate, OnDrop};
 pub use pools::*;
 pub use process::{in_own_process, install_logger};
@@ -68,6 +70,20 @@ pub fn timed<T>(f: impl FnOnce() -> T) -> (T, Duration) {
 pub fn assert_on_time(took: Duration, due: Duration) {
     assert!(took >= due, "it ended after {took:?}, before it was due at {due:?}");
     assert!(took < due + SLACK, "it ended after {took:?}, but was due at {due:?}");
+}
+
+/// How much later than its grace and its cancel wait a shutdown may return.
+pub const PROMISE: Duration = ms(50);
+
+/// Checks that `round`, which gives the time that it has measured, stays within `limit`. A busy
+/// machine can only make a round slower, so the best of several counts.
+#[track_caller]
+pub fn assert_best_within(limit: Duration, mut round: impl FnMut() -> Duration) {
+    let mut times = Vec::new();
+    while times.last().is_none_or(|&took| took > limit) {
+        assert!(times.len() < 8, "no round stayed within {limit:?}: {times:?}");
+        times.push(round());
+    }
 }
 
 /// Panics without the panic hook, which keeps a test's output readable and its timing steady.

@@ -1,0 +1,174 @@
+//! No circle of this crate's own waits hangs.
+
+use std::cell::RefCell;
+use std::sync::{Arc, mpsc};
+
+use futures_lite::future::block_on;
+use pool_factory::{JoinError, Pool, PoolConfig, Registry, TaskHandle};
+
+use crate::support::*;
+use crate::{Call, each_backend, inside};
+
+#[test]
+fn a_task_can_wait_in_every_way_for_a_task_of_its_own_full_pool() {
+    each_backend(|registry, backend| {
+        for capacity in [0, 10] {
+            let config = backend.config(1).queue_capacity(capacity);
+            let pool = backend.named(registry, &capacity.to_string(), config);
+            for call in Call::ALL {
+                assert_eq!(inside(&pool, move |own| call.on(own, || 7)), 7, "{call:?}");
+            }
+        }
+    });
+}
+
+#[test]
+fn a_request_on_every_thread_can_go_to_another_pool_and_back() {
+    each_backend(|registry, backend| {
+        let (front, back) = (backend.pool(registry, 2), registry.get("io"));
+        for call in Call::ALL {
+            let arrived = Counter::new();
+            let request = |()| {
+                let (meet, own, back) = (meet(&arrived, 2), front.clone(), back.clone());
+                front.submit(move || (meet(), call.on(&back, move || call.on(&own, || 7))).1)
+            };
+            let values = [(); 2].map(request).map(|handle| handle.unwrap().join().unwrap());
+            assert_eq!(values, [7, 7], "{call:?}");
+        }
+    });
+}
+
+#[test]
+fn tasks_of_a_full_pool_can_wait_for_tasks_that_submit_to_it() {
+    each_backend(|registry, backend| {
+        let io = pool_with(registry, "io", PoolConfig::new().threads(2).queue_capacity(1));
+        let (other, ran) = (backend.pool(registry, 2), Counter::new());
+        for call in Call::ALL.repeat(4) {
+            let (back, other, run) = (io.clone(), other.clone(), ran.task());
+            io.execute(move || _ = call.on(&other, move || back.execute(run).map_or(0, |()| 1)))
+                .unwrap();
+        }
+        ran.wait_for(24);
+    });
+}
+
+#[test]
+fn a_circle_of_rooms_joins_and_idle_waits_through_three_pools_ends() {
+    each_backend(|registry, backend| {
+        let config = backend.config(1).queue_capacity(0);
+        let [a, b, c] = ["a", "b", "c"].map(|name| backend.named(registry, name, config.clone()));
+        let ran = Counter::new();
+        let (run, first) = (ran.task(), a.clone());
+        inside(&a, move |_| {
+            inside(&b, move |_| {
+                c.execute(move || first.execute(run).unwrap()).unwrap();
+                c.wait_idle();
+            });
+        });
+        ran.wait_for(1);
+    });
+}
+
+#[test]
+fn tasks_that_join_each_other_are_told_so() {
+    each_backend(|registry, backend| {
+        let pool = backend.pool(registry, 2);
+        let (results, ended) = mpsc::channel();
+        let start = |()| {
+            let ((sender, other), results) = (mpsc::channel::<TaskHandle<()>>(), results.clone());
+            (sender, pool.submit(move || results.send(other.recv().unwrap().join()).unwrap()))
+        };
+        let [(to_a, a), (to_b, b)] = [(); 2].map(start);
+        to_a.send(b.unwrap()).unwrap();
+        to_b.send(a.unwrap()).unwrap();
+        assert_is!(ended.recv().unwrap(), Err(JoinError::Deadlock));
+        assert_is!(ended.recv().unwrap(), Ok(()));
+    });
+}
+
+#[test]
+fn a_rescue_can_wait_for_its_own_pool() {
+    each_backend(|registry, backend| {
+        let pool = backend.named(registry, "work", backend.config(1).queue_capacity(0));
+        let (own, (sender, value)) = (pool.clone(), mpsc::channel());
+        let rescue = move |(), _| {
+            own.wait_idle();
+            sender.send(Call::Join.on(&own, || 7)).unwrap();
+        };
+        let task = pool.task_with((), |()| Ok::<_, String>(())).delay(HOUR).rescue(rescue);
+        assert!(task.submit().unwrap().cancel());
+        assert_eq!(value.recv(), Ok(7));
+    });
+}
+
+#[test]
+fn a_tracked_future_can_await_a_task_that_needs_its_place() {
+    each_backend(|registry, backend| {
+        let pool = backend.named(registry, "work", backend.config(1).queue_capacity(0));
+        let (own, other) = (pool.clone(), registry.get("other"));
+        let future = async move { other.submit(move || Call::Join.on(&own, || 7)).unwrap().await };
+        assert_is!(block_on(pool.track(future).unwrap()), Ok(Ok(7)));
+    });
+}
+
+#[test]
+fn tasks_that_wait_for_a_task_that_shuts_down_do_not_hold_up_the_drain() {
+    each_backend(|_, backend| {
+        for call in [Call::Join, Call::Group, Call::Map, Call::Scope] {
+            let registry = Arc::new(Registry::new());
+            let (pool, other) = (backend.pool(&registry, 2), registry.get("other"));
+            let shut_down = move || u64::from(registry.shutdown_all_with(patient()).met_deadline());
+            let (met, took) = timed(|| {
+                inside(&pool, move |own| {
+                    let own = own.clone();
+                    call.on(&other, move || call.on(&own, shut_down))
+                })
+            });
+            assert!(met == 1 && took < SLACK, "{call:?} took {took:?}");
+        }
+    });
+}
+
+#[test]
+fn a_task_can_have_a_task_of_another_pool_shut_its_pool_down() {
+    each_backend(|_, backend| {
+        let registry = Arc::new(Registry::new());
+        let (pool, other) = (backend.pool(&registry, 1), registry.get("other"));
+        let own = Arc::clone(&registry);
+        let shut_down = move |_: &Pool| own.shutdown_with("work", patient()).unwrap();
+        let report = inside(&pool, move |_| inside(&other, shut_down));
+        assert!(report.is_clean() && report.elapsed() < SLACK, "{report}");
+    });
+}
+
+#[test]
+fn a_task_that_shuts_down_does_not_wait_for_the_tasks_behind_its_key() {
+    each_backend(|_, backend| {
+        let (registry, gate, rescued) = (Arc::new(Registry::new()), Gate::new(), Counter::new());
+        let (pool, wait) = (backend.pool(&registry, 2), gate.task());
+        let first = pool.task(move || (wait(), registry.shutdown_all_with(patient())).1);
+        let first = first.key("a").submit().unwrap();
+        let plain = pool.task(|| ()).key("a").submit().unwrap();
+        let with_rescue = pool.task_with(rescued.clone(), |_| Ok::<_, String>(()));
+        with_rescue.rescue(|it, _| it.bump()).key("a").execute().unwrap();
+        gate.open();
+
+        let report = first.join().unwrap();
+        assert!(report.elapsed() < SLACK, "{report}");
+        assert_eq!((report.dropped(), report.rescued(), rescued.get()), (2, 1, 1));
+        assert_is!(plain.join(), Err(JoinError::Dropped));
+    });
+}
+
+#[test]
+fn a_workers_thread_local_destructor_can_drop_the_registry() {
+    thread_local!(static LAST: RefCell<Option<OnDrop>> = const { RefCell::new(None) });
+    watchdog(|| {
+        let registry = Registry::new();
+        let pool = pool_with(&registry, "io", PoolConfig::new().keep_alive(ms(1)));
+        let (sender, took) = mpsc::channel();
+        let last = OnDrop::new(move || sender.send(timed(|| drop(registry)).1).unwrap());
+        pool.execute(|| LAST.set(Some(last))).unwrap();
+        assert!(took.recv().unwrap() < SLACK);
+    });
+}

@@ -1,0 +1,158 @@
+//! A task gets a clean thread.
+
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use crate::support::*;
+use crate::{Call, each_backend, inside};
+
+#[test]
+fn a_task_is_not_run_on_its_waiters_stack_while_a_thread_is_free() {
+    thread_local!(static BUFFER: RefCell<u64> = const { RefCell::new(7) });
+    each_backend(|registry, backend| {
+        let pool = backend.pool(registry, 4);
+        for call in Call::ALL.repeat(20) {
+            let borrow = || BUFFER.with_borrow_mut(|it| *it);
+            let value = inside(&pool, move |own| BUFFER.with_borrow_mut(|_| call.on(own, borrow)));
+            assert_eq!(value, 7);
+        }
+    });
+}
+
+#[test]
+fn a_thread_whose_start_hook_panicked_takes_no_task_and_is_tried_again() {
+    thread_local!(static IS_CONNECTED: Cell<bool> = const { Cell::new(false) });
+    each_backend(|registry, backend| {
+        if !backend.starts_its_threads() {
+            return;
+        }
+        let tries = AtomicU32::new(0);
+        let connect = move || match tries.fetch_add(1, Relaxed) {
+            0 | 2 => panic_quietly("no connection"),
+            _ => IS_CONNECTED.set(true),
+        };
+        let pool = backend.named(registry, "db", backend.config(4).on_thread_start(connect));
+        assert!(pool.map(0..1_000, |_| IS_CONNECTED.get()).all(Result::unwrap));
+        let arrived = Counter::new();
+        let all_four = (0..4).map(|_| meet(&arrived, 4));
+        assert!(pool.map(all_four, |meet| (meet(), IS_CONNECTED.get()).1).all(Result::unwrap));
+    });
+}
+
+#[cfg(feature = "tracing")]
+#[test]
+fn a_tasks_events_reach_the_scoped_subscriber_of_its_sender() {
+    each_backend(|registry, backend| {
+        let (pool, lines) = (backend.pool(registry, 1), Counter::new());
+        let counter = lines.clone();
+        let writer = move || (counter.bump(), std::io::sink()).1;
+        let subscriber = tracing_subscriber::fmt().with_writer(writer).finish();
+        tracing::subscriber::with_default(subscriber, || {
+            let _span = tracing::info_span!("request").entered();
+            Call::ALL.map(|call| call.on(&pool, || (tracing::info!("from a task"), 0).1))
+        });
+        inside(&pool, |_| tracing::info!("from the task of another sender"));
+        assert_eq!(lines.get(), Call::ALL.len() as u64);
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+mod linux {
+    use std::io::{Read, Write};
+    use std::{mem, thread};
+
+    use pool_factory::{Pool, Registry};
+
+    use super::*;
+
+    fn cores_and_nice() -> (usize, i32) {
+        // SAFETY: it touches no memory.
+        let nice = unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) };
+        (thread::available_parallelism().unwrap().get(), nice)
+    }
+
+    fn pin_this_thread() {
+        // SAFETY: all zeros is an empty set, which is as large as the call is told.
+        unsafe {
+            let mut one: libc::cpu_set_t = mem::zeroed();
+            libc::CPU_SET(libc::sched_getcpu() as usize, &mut one);
+            assert_eq!(libc::sched_setaffinity(0, size_of_val(&one), &raw const one), 0);
+        }
+    }
+
+    /// What each of two threads of `pool` has.
+    fn on_two_threads(pool: &Pool) -> Vec<(usize, i32)> {
+        let arrived = Counter::new();
+        let both = [(); 2].map(|()| meet(&arrived, 2));
+        pool.map(both, |meet| (meet(), cores_and_nice()).1).map(Result::unwrap).collect()
+    }
+
+    #[test]
+    fn a_pinned_thread_that_comes_first_pins_no_pool() {
+        in_own_process(|| {
+            let (registry, usual) = (Registry::new(), cores_and_nice());
+            let first_use = || {
+                pin_this_thread();
+                assert_eq!(inside(&registry.get("cpu"), |_| cores_and_nice()), usual);
+                assert_eq!(on_two_threads(&registry.get("io")), [usual; 2]);
+            };
+            thread::scope(|scope| scope.spawn(first_use).join().unwrap());
+            assert_eq!(registry.snapshot().pools[0].max_threads, usual.0 as u64);
+        });
+    }
+
+    #[test]
+    fn a_niced_thread_without_privileges_starts_workers_that_are_not_niced() {
+        in_own_process(|| {
+            // SAFETY: it touches no memory. It fails if the process has no privileges anyway.
+            unsafe { libc::setuid(65_534) };
+            let (registry, usual) = (Registry::new(), cores_and_nice());
+            registry.get("earlier").schedule(ms(1), || ()).unwrap().join().unwrap();
+            let first_use = || {
+                // SAFETY: it touches no memory.
+                assert_eq!(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 19) }, 0);
+                for backend in [Backend::Elastic, Backend::Compute] {
+                    let pool = backend.named(&registry, &format!("{backend:?}"), backend.config(2));
+                    assert_eq!(on_two_threads(&pool), [usual; 2]);
+                }
+            };
+            thread::scope(|scope| scope.spawn(first_use).join().unwrap());
+        });
+    }
+
+    #[test]
+    fn the_childs_half_of_a_task_that_forks_does_not_go_on_with_the_queue() {
+        in_own_process(|| {
+            for (&backend, panics) in Backend::ALL.iter().flat_map(|it| [(it, true), (it, false)]) {
+                let (registry, (mut reader, mut writer)) =
+                    (Registry::new(), std::io::pipe().unwrap());
+                let (pool, gate) = (backend.pool(&registry, 1), Gate::new());
+                let wait = gate.task();
+                let fork = move || {
+                    wait();
+                    // SAFETY: the child only returns or unwinds, and the status outlives the wait.
+                    match unsafe { libc::fork() } {
+                        0 if panics => panic_quietly("in the child"),
+                        0 => 0,
+                        child => {
+                            let mut status = 0;
+                            // SAFETY: as above.
+                            unsafe { libc::waitpid(child, &raw mut status, 0) };
+                            libc::WEXITSTATUS(status)
+                        }
+                    }
+                };
+                let forked = pool.submit(fork).unwrap();
+                pool.execute(move || writer.write_all(b"x").unwrap()).unwrap();
+                gate.open();
+                let mut written = String::new();
+                reader.read_to_string(&mut written).unwrap();
+                assert_eq!(
+                    (&*written, forked.join().unwrap()),
+                    ("x", if panics { 101 } else { 0 })
+                );
+            }
+        });
+    }
+}

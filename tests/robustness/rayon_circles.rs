@@ -1,0 +1,150 @@
+//! The same rules where tasks wait inside rayon, and their pieces run on other threads.
+
+use std::hint::black_box;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Instant;
+
+use pool_factory::{Pool, PoolConfig, Registry};
+use rayon::prelude::*;
+
+use crate::support::*;
+use crate::{Call, inside};
+
+#[track_caller]
+fn with_cpu(capacity: usize, test: impl FnOnce(&Registry, Pool) + Send + 'static) {
+    watchdog(move || {
+        let registry = Registry::new();
+        let config = PoolConfig::compute().threads(2).queue_capacity(capacity);
+        test(&registry, pool_with(&registry, "cpu", config));
+    });
+}
+
+/// Has another thread steal `piece`, while this one waits for it inside rayon.
+fn stolen<T: Send>(piece: impl FnOnce() -> T + Send) -> T {
+    let started = Counter::new();
+    rayon::join(|| started.wait_for(1), || (started.bump(), piece()).1).1
+}
+
+#[test]
+fn a_later_task_can_join_one_that_waits_for_its_pieces() {
+    with_cpu(100, |_, cpu| {
+        let gate = Blocker::new();
+        let wait = gate.task();
+        let first = cpu.submit(|| stolen(wait)).unwrap();
+        gate.wait_for_arrivals(1);
+        let other = occupy(&cpu, 1);
+        let later = cpu.submit(|| first.join()).unwrap();
+        assert!(!later.wait_timeout(MOMENT));
+        assert_eq!(cpu.stats().queued, 1, "it started on top of another task");
+        gate.open();
+        drop(other);
+        assert_is!(later.join(), Ok(Ok(())));
+    });
+}
+
+#[test]
+fn tasks_can_hold_one_lock_around_par_iter() {
+    with_cpu(100, |_, cpu| {
+        let total = Arc::new(Mutex::new(0));
+        let add = move |_| {
+            let mut total = total.lock().unwrap();
+            *total += (0..500_u64).into_par_iter().sum::<u64>();
+        };
+        assert!(cpu.map(0..100, add).all(|result| result.is_ok()));
+    });
+}
+
+#[test]
+fn tasks_of_a_full_pool_can_install_a_closure_that_submits_to_it() {
+    with_cpu(100, |registry, cpu| {
+        let io = pool_with(registry, "io", PoolConfig::new().threads(2).queue_capacity(1));
+        let ran = Counter::new();
+        for _ in 0..10 {
+            let (cpu, own, ran) = (cpu.clone(), io.clone(), ran.clone());
+            let submit = move || (0..8).into_par_iter().try_for_each(|_| own.execute(ran.task()));
+            io.execute(move || cpu.install(submit).unwrap().unwrap()).unwrap();
+        }
+        ran.wait_for(80);
+    });
+}
+
+#[test]
+fn a_stolen_piece_can_go_to_another_pool_and_back_while_all_workers_wait() {
+    with_cpu(100, |registry, cpu| {
+        for call in Call::ALL {
+            let (io, arrived) = (registry.get("io"), Counter::new());
+            let there_and_back = move |own: Pool| call.on(&io, move || call.on(&own, || 7));
+            let (go, own, theirs) = (there_and_back.clone(), cpu.clone(), meet(&arrived, 2));
+            let plain = cpu.submit(move || (theirs(), go(own)).1).unwrap();
+            let ours = meet(&arrived, 2);
+            let value = inside(&cpu, move |own| stolen(|| (ours(), there_and_back(own.clone())).1));
+            assert_eq!((value, plain.join().unwrap()), (7, 7), "{call:?}");
+        }
+    });
+}
+
+#[test]
+fn a_worker_that_has_stolen_a_piece_can_submit_to_its_own_full_pool() {
+    with_cpu(0, |_, cpu| {
+        let (steps, ran) = (Counter::new(), Counter::new());
+        let (theirs, submitted) = (steps.clone(), ran.clone());
+        // The only thread that steals is kept in this task's piece, so its worker steals the next.
+        let thief = cpu.submit(move || stolen(|| (theirs.bump(), theirs.wait_for(2)))).unwrap();
+        steps.wait_for(1);
+        inside(&cpu, move |own| stolen(|| (steps.bump(), own.execute(submitted.task()).unwrap())));
+        thief.join().unwrap();
+        ran.wait_for(1);
+    });
+}
+
+#[test]
+fn a_stolen_piece_waits_for_room_while_a_task_can_still_make_some() {
+    with_cpu(0, |_, cpu| {
+        let (blocker, own) = (occupy(&cpu, 1), cpu.clone());
+        let producer = cpu.submit(move || stolen(|| own.execute(|| ()).unwrap())).unwrap();
+        assert!(!producer.wait_timeout(ms(200)));
+        drop(blocker);
+        producer.join().unwrap();
+    });
+}
+
+#[test]
+fn a_task_waits_for_room_behind_one_that_goes_from_one_par_iter_to_the_next() {
+    with_cpu(0, |_, cpu| {
+        let (own, began) = (cpu.clone(), Instant::now());
+        let compute = move || {
+            while began.elapsed() < ms(300) {
+                (0..1_000).into_par_iter().for_each(|item| _ = black_box(item));
+            }
+        };
+        cpu.execute(compute).unwrap();
+        cpu.submit(move || own.execute(|| ()).unwrap()).unwrap().join().unwrap();
+        assert!(began.elapsed() >= ms(300));
+    });
+}
+
+#[test]
+fn a_broadcast_reaches_idle_workers() {
+    with_cpu(100, |_, cpu| {
+        let (answers, threads) =
+            inside(&cpu, |_| (rayon::broadcast(|_| ()).len(), rayon::current_num_threads()));
+        assert_eq!(answers, threads);
+    });
+}
+
+#[test]
+fn a_bare_spawn_can_join_a_task_and_drop_the_registry() {
+    for threads in [1, 2] {
+        watchdog(move || {
+            let registry = Registry::new();
+            let cpu = pool_with(&registry, "cpu", PoolConfig::compute().threads(threads));
+            let (own, (sender, took)) = (cpu.clone(), mpsc::channel());
+            let job = move || {
+                assert_eq!(Call::Join.on(&own, || 7), 7);
+                sender.send(timed(|| drop(registry)).1).unwrap();
+            };
+            cpu.execute(|| rayon::spawn(job)).unwrap();
+            assert!(took.recv().unwrap() < SLACK);
+        });
+    }
+}

@@ -1,0 +1,69 @@
+//! Our use of the stack does not grow with the work. A failure here aborts the whole binary.
+
+use pool_factory::{Overflow, Pool, RejectReason};
+
+use crate::support::*;
+use crate::{Call, each_backend};
+
+#[test]
+fn a_task_that_is_handed_back_again_and_again_still_runs() {
+    watchdog(|| {
+        let (registry, ran) = (pool_factory::Registry::new(), Counter::new());
+        let config = Backend::Fixed.config(1).queue_capacity(0).overflow(Overflow::Reject);
+        let pool = pool_with(&registry, "work", config);
+        let _blocker = occupy(&pool, 1);
+        let mut task: Box<dyn FnOnce() + Send> = Box::new(ran.task());
+        for _ in 0..30_000 {
+            task = pool.try_execute(task).unwrap_err().into_task();
+            task = pool.submit(task).unwrap_err().into_task();
+            task = pool.schedule(HOUR, task).unwrap_err().into_task();
+            let refused = pool.execute_batch([task]).unwrap_err();
+            assert_eq!(refused.reason(), RejectReason::Full);
+            task = refused.into_tasks().next().unwrap();
+        }
+        task();
+        assert_eq!(ran.get(), 1);
+    });
+}
+
+fn nest(pools: [Pool; 2], call: Call, depth: u64) -> u64 {
+    let [first, second] = pools;
+    match depth {
+        0 => 0,
+        _ => 1 + call.on(&first.clone(), move || nest([second, first], call, depth - 1)),
+    }
+}
+
+#[test]
+fn tasks_can_wait_for_each_other_thousands_deep() {
+    each_backend(|registry, backend| {
+        let pool = backend.pool(registry, 2);
+        for (call, depth) in [(Call::Join, 5_000), (Call::Group, 1_000), (Call::Scope, 1_000)] {
+            assert_eq!(nest([pool.clone(), pool.clone()], call, depth), depth);
+        }
+    });
+}
+
+#[test]
+fn a_chain_of_joins_can_go_back_and_forth_between_two_pools() {
+    each_backend(|registry, backend| {
+        let pools = ["a", "b"].map(|name| backend.named(registry, name, backend.config(1)));
+        assert_eq!(nest(pools, Call::Join, 200), 200);
+    });
+}
+
+#[test]
+fn a_chain_of_tasks_that_their_callers_run_ends() {
+    fn hand_on(pool: Pool, left: u32, done: Counter) {
+        match left {
+            0 => done.bump(),
+            _ => pool.clone().execute(move || hand_on(pool, left - 1, done)).unwrap(),
+        }
+    }
+    each_backend(|registry, backend| {
+        let config = backend.config(1).queue_capacity(0).overflow(Overflow::CallerRuns);
+        let done = Counter::new();
+        hand_on(backend.named(registry, "work", config), 10_000, done.clone());
+        done.wait_for(1);
+    });
+}
