@@ -87,6 +87,22 @@ fn tasks_that_join_each_other_are_told_so() {
 }
 
 #[test]
+fn abandoned_tasks_that_wait_for_each_others_pools_still_end() {
+    each_backend(|registry, backend| {
+        let pools = ["a", "b"].map(|name| backend.named(registry, name, backend.config(1)));
+        let (gate, ended) = (Blocker::new(), Counter::new());
+        for (pool, other) in pools.iter().zip(pools.clone().into_iter().rev()) {
+            let (wait, end) = (gate.task(), ended.task());
+            pool.execute(move || (wait(), other.wait_idle(), end()).2).unwrap();
+        }
+        gate.wait_for_arrivals(2);
+        assert_eq!(registry.shutdown_all_with(options(0, 0)).abandoned(), 2);
+        gate.open();
+        ended.wait_for(2);
+    });
+}
+
+#[test]
 fn a_rescue_can_wait_for_its_own_pool() {
     each_backend(|registry, backend| {
         let pool = backend.named(registry, "work", backend.config(1).queue_capacity(0));

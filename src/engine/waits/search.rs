@@ -42,8 +42,9 @@ struct Search<'a, 'l> {
 
 impl Search<'_, '_> {
     fn is_stuck(&mut self, goal: &Goal) -> bool {
-        // A drain that is applying its close, or is past its deadline, is about to change everything.
-        let is_settled = self.locked.stage().may_start();
+        // A drain that has yet to drop the queue, or to sweep it up, is about to change everything.
+        let has_backlog = self.locked.queue.len() > 0 || self.locked.rescues.expects_batch();
+        let is_settled = self.locked.stage().may_start() || !has_backlog;
         let is_stuck = is_settled
             && match goal {
                 Goal::Task(tasks) => tasks.iter().all(|task| self.task(task)),
