@@ -24,10 +24,14 @@ const ANSWER_LASTS: Duration = Duration::from_millis(250);
 /// More processor time than this between two answers is more than the probe itself takes.
 const IDLE_CPU_TIME: Duration = Duration::from_micros(500);
 
+/// On a busy machine, a thread with work may get no processor time between two answers.
+const IDLE_SPELLS: u64 = 3;
+
 struct Answer {
     at: Time,
     cpu_time: Duration,
-    was_idle: bool,
+    /// How many answers in a row have found that the thread had been idle.
+    idle_spells: u64,
     /// Whether the thread is no worker, and only steals pieces.
     is_stealer: bool,
     /// The tasks that it was in.
@@ -67,9 +71,16 @@ impl RayonThreads {
         is_stealer: bool,
         tasks: Vec<SlotId>,
     ) {
-        let before = self.answers.get(&thread).map(|answer| answer.cpu_time);
-        let was_idle = before.is_some_and(|it| cpu_time.saturating_sub(it) < IDLE_CPU_TIME);
-        let answer = Answer { at: Time::now(), cpu_time, was_idle, is_stealer, tasks };
+        let (at, before) = (Time::now(), self.answers.get(&thread));
+        let idle_spells = match before {
+            // A thread that has been busy answers all the probes that it has missed at once.
+            Some(before) if at.since(before.at) < PROBE_AFTER[0] / 2 => 0,
+            Some(before) if cpu_time.saturating_sub(before.cpu_time) < IDLE_CPU_TIME => {
+                before.idle_spells + 1
+            }
+            _ => 0,
+        };
+        let answer = Answer { at, cpu_time, idle_spells, is_stealer, tasks };
         self.answers.insert(thread, answer);
     }
 
@@ -83,6 +94,7 @@ impl RayonThreads {
     }
 
     fn recent(&self, now: Time) -> impl Iterator<Item = &Answer> {
-        self.answers.values().filter(move |it| it.was_idle && now.since(it.at) < ANSWER_LASTS)
+        let counts = move |at: Time| at >= self.last_probe && now.since(at) < ANSWER_LASTS;
+        self.answers.values().filter(move |it| it.idle_spells >= IDLE_SPELLS && counts(it.at))
     }
 }

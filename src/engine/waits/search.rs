@@ -132,17 +132,22 @@ impl Search<'_, '_> {
         self.stuck.is_guess = true;
         let (now, finished) = (Time::now(), self.locked.finished());
         let (pool, state) = (self.locked.engine().id(), &mut **self.locked);
-        state.rayon.probe(now, finished, context::answer_probe);
         // A piece that is being worked on may be the one that the tasks wait for.
-        if waiting_stealers + state.rayon.idle_stealers(now) + 1 < state.workers.size().threads {
-            return 0;
-        }
+        let stealers = waiting_stealers + state.rayon.idle_stealers(now);
+        let is_still = stealers + 1 >= state.workers.size().threads;
         let is_hidden = |&slot: &SlotId| {
             (range[0]..=range[1]).contains(&Activity::Task(slot))
                 && state.slots.get(slot).is_some_and(|slot| slot.notes().has_answered_probe)
                 && self.graph.holds(pool, tasks(slot, slot)).next().is_none()
         };
-        state.rayon.idle_tasks(now).filter(is_hidden).count()
+        let hidden = state.rayon.idle_tasks(now).filter(is_hidden).count();
+        if is_still && hidden > 0 {
+            // A search may come here again, and a new probe would put these answers out of date.
+            // They lapse by themselves.
+            return hidden;
+        }
+        state.rayon.probe(now, finished, context::answer_probe);
+        0
     }
 
     /// Notes the waiters that hold something in `range`, and says how many things they hold.
