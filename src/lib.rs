@@ -17,24 +17,30 @@
 //!
 //! - [`PoolFactory`] makes pools on demand and ends them. A [`Registry`] is a private one.
 //! - [`Pool`] takes tasks, timers and futures. [`PoolConfig`] sizes it.
+//! - [`TaskBuilder`] gives a task a key, retries, a rescue, a priority, a delay or an expiry.
 //! - [`TaskHandle`] waits for a task or cancels it; [`task`] is what the task itself can ask.
 //! - [`ShutdownReport`] says what was drained, and which call sites lost work.
 //! - [`Lifecycle`] runs the shutdown on a signal or at exit, between the application's hooks.
 //! - [`PoolStats`], [`Snapshot`] and the [`metrics`] recorder show a running service.
 //! - [`testing::Sandbox`] gives a test its own pools, and a clock that it moves.
 //!
+//! The manual is in the folder `docs/` of the source. Start with `guide.md`.
+//!
 //! # Words
 //!
 //! | Word | Meaning |
 //! |---|---|
-//! | accepted | The pool took the task, and now answers for it. |
+//! | drain | The part of a shutdown in which pools refuse new work, and finish what they have. |
+//! | intake | A pool's taking of new tasks. It closes when the drain begins. |
+//! | accepted | The pool took the task, and will count how it ends. |
 //! | rejected | The pool refused the task; the caller has it back. |
 //! | completed | It ran and returned. |
-//! | withdrawn | Its owner cancelled it before it started. |
-//! | dropped | The pool discarded it before it started. |
+//! | withdrawn | Its owner cancelled it while it waited. |
+//! | dropped | The pool discarded it while it waited. |
 //! | drained | It completed after intake closed, and before the deadline. |
 //! | interrupted | It was running at the deadline, was told to stop, and completed in time. |
 //! | abandoned | It was still running when the shutdown gave up. |
+//! | rescued | It was dropped or interrupted, and its [rescue](TaskBuilder::rescue) took its data. |
 //! | follow-up | A task submitted from one of the pools that are being drained together. |
 //!
 //! # Features
@@ -123,16 +129,17 @@ mod manual {
 
     pages! {
         readme: "../README.md",
-        asynchronous: "../docs/async.md",
         deployment: "../docs/deployment.md",
         #[cfg(feature = "zookeeper")] discovery: "../docs/discovery.md",
         #[cfg(any(feature = "sqlite", feature = "postgres"))] durable: "../docs/durable.md",
+        guide: "../docs/guide.md",
         libraries: "../docs/libraries.md",
         lifecycle: "../docs/lifecycle.md",
-        #[cfg(all(feature = "rayon", feature = "threadpool"))] migration: "../docs/migration.md",
+        migration: "../docs/migration.md",
         operations: "../docs/operations.md",
-        #[cfg(feature = "serde")] settings: "../docs/settings.md",
+        settings: "../docs/settings.md",
         shutdown: "../docs/shutdown.md",
+        tasks: "../docs/tasks.md",
         testing: "../docs/testing.md",
     }
 }
