@@ -45,6 +45,10 @@ pub fn programs(strategy: &str) -> PathBuf {
     fs::create_dir_all(&package).unwrap();
     // Tests in other threads and processes share the folder.
     let turn = fs::File::create(package.join("turn")).unwrap();
+    #[expect(
+        clippy::incompatible_msrv,
+        reason = "only the library has to build on the oldest Rust"
+    )]
     turn.lock().unwrap();
     fs::write(package.join("Cargo.toml"), manifest).unwrap();
     fs::copy(Path::new(ROOT).join("Cargo.lock"), package.join("Cargo.lock")).unwrap();
