@@ -11,7 +11,8 @@ use super::feeder::{Ended, Feeder};
 use super::inbox;
 use super::isolation::{Allowed, Isolation};
 use super::record::{NewRecord, Outcome, Record, State};
-use super::tables::{Claimed, Outlook, Tables, level, transaction};
+use super::tables::{Claimed, Tables, level, transaction};
+use super::window::MAX_TASKS;
 use crate::sync::{after, earliest};
 
 #[derive(Default)]
@@ -136,6 +137,10 @@ impl Claims {
         if task.key.is_some() || !task.delay.is_zero() || self.allowed() != Allowed::Anything {
             return Ok(false);
         }
+        // While ended claims cannot be written, new ones would only pile up.
+        if self.ended.len() >= MAX_TASKS {
+            return Ok(false);
+        }
         let is_idle = |feeder: &&mut Feeder| {
             **feeder.queue() == *queue && !feeder.has_ready() && !feeder.outlook.has_arrivals
         };
@@ -215,10 +220,8 @@ impl Claims {
                 }
                 self.claim(tables, owner, allowed)
             });
-        // The outlook may now say anything. The next poll mends it.
-        let claimed = claimed.inspect_err(|_| {
-            self.feeders.iter_mut().for_each(|it| it.outlook = Outlook::default())
-        })?;
+        let claimed =
+            claimed.inspect_err(|_| self.feeders.iter_mut().for_each(Feeder::start_over))?;
 
         if overdue.is_some() && self.isolation.suspect() == overdue {
             self.isolation.end();

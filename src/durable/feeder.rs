@@ -103,6 +103,13 @@ impl Feeder {
         wanted.min(room)
     }
 
+    /// After a failed transaction the outlook may be wrong, and the claim may have been too large for
+    /// the network.
+    pub(super) fn start_over(&mut self) {
+        self.outlook = Outlook::default();
+        self.window.reset();
+    }
+
     fn note_full(&mut self) {
         if self.full_until().is_none() {
             let pause = self.full.map_or(FULL_PAUSE.0, |(_, last)| (last * 2).min(FULL_PAUSE.1));

@@ -7,7 +7,7 @@ use std::time::Duration;
 const HORIZON: Duration = Duration::from_millis(20);
 
 /// The most tasks, and about the most bytes of payload, that one `serve` holds.
-const MAX_TASKS: usize = 2000;
+pub(super) const MAX_TASKS: usize = 2000;
 pub(super) const MAX_BYTES: usize = 64 << 20;
 
 /// A lower priority that is waiting gets one of this many claims. Two levels may be owed at once,

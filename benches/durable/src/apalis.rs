@@ -16,7 +16,7 @@ type Inserts = Box<dyn Stream<Item = ()> + Send + Sync + Unpin>;
 const POLL: Duration = Duration::from_millis(100);
 
 fn batch() -> usize {
-    setting("BATCH", 1000)
+    setting("BATCH", 4000)
 }
 
 async fn handler(mail: Mail) -> Result<(), BoxDynError> {

@@ -36,7 +36,7 @@ impl Contestant for Graphile {
             .define_job::<Mail>()
             .concurrency(setting("CONCURRENCY", 24))
             .poll_interval(Duration::from_millis(500))
-            .local_queue(LocalQueueConfig::default().with_size(setting("BATCH", 1000)))
+            .local_queue(LocalQueueConfig::default().with_size(setting("BATCH", 4000)))
             .complete_job_batch_delay(Duration::from_millis(5))
             .worker_recovery(WorkerRecoveryConfig::default().enabled(true));
         let worker = worker.init().await.unwrap();
