@@ -110,9 +110,13 @@ impl Consumer {
         self.pool.max_threads().max(1)
     }
 
-    /// How many more tasks the pool would take.
+    /// How many more tasks to give the pool. A paused one would keep them from other replicas.
     pub(super) fn room(&self) -> usize {
-        self.pool.room()
+        if self.is_paused() { 0 } else { self.pool.room() }
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.pool.is_paused()
     }
 
     /// Counts tasks in before they are submitted, so that the first does not think it is the last.

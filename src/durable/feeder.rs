@@ -214,7 +214,8 @@ impl Feeder {
     }
 
     pub(super) fn is_hoarding(&self) -> bool {
-        self.last_claim.elapsed() > HOARDING && self.held.len() > self.consumer.threads()
+        let startable = || if self.consumer.is_paused() { 0 } else { self.consumer.threads() };
+        self.last_claim.elapsed() > HOARDING && self.held.len() > startable()
     }
 
     /// Takes back the tasks that have not started.

@@ -107,6 +107,46 @@ on! { [sqlite, postgres]
         }
     }
 
+    fn queues_that_share_a_pool_never_push_out_its_other_tasks(db: &Db) {
+        let config = PoolConfig::new().threads(1).queue_capacity(2).overflow(Overflow::DropOldest);
+        let (pool, store) = (pool_with(&db.registry, "shared", config), Store::open(&db.address).unwrap());
+        let (queues, own) = (["a", "b"].map(|name| store.queue::<u32>(name).unwrap()), Counter::new());
+        let blocker = occupy(&pool, 1);
+        pool.execute(own.task()).unwrap();
+        for queue in &queues {
+            queue.serve(&pool, |_| OK).unwrap();
+        }
+        // One poll finds both, and both see the one free place.
+        db.app().run("INSERT INTO pool_factory_inbox (queue, payload) VALUES ('a', '1'), ('b', '2')");
+        eventually("one is claimed", || queues.iter().any(|queue| counts(queue)[1] == 1));
+        drop(blocker);
+        queues.iter().for_each(|queue| await_counts(queue, [0, 0, 0]));
+        assert_eq!((own.get(), pool.stats().dropped), (1, 0));
+    }
+
+    fn a_paused_pool_leaves_its_tasks_to_other_replicas(db: &Db) {
+        let (queue, other, pool) = (db.queue::<u32>(), db.queue::<u32>(), db.pool("paused", 2));
+        let (blocker, (sender, resumed)) = (occupy(&pool, 2), inbox());
+        queue.push_all(0..10).unwrap();
+        queue.serve(&pool, move |number| sender.send(number)).unwrap();
+        eventually("two are queued", || pool.stats().queued == 2);
+        pool.pause();
+        drop(blocker);
+        assert_eq!(sorted(db.receive(&other, 1).take(10)), Vec::from_iter(0..10));
+
+        other.stop();
+        queue.push(&10).unwrap();
+        assert_eq!(counts(&queue)[0], 1);
+        pool.resume();
+        assert_eq!(resumed.next(), 10);
+    }
+
+    fn a_float_arrives_as_it_was_pushed(db: &Db) {
+        let (queue, floats) = (db.queue(), Vec::from_iter((1..200).map(|it| 1.0 / f64::from(it))));
+        queue.push_all(&floats).unwrap();
+        assert_eq!(db.receive::<f64>(&queue, 1).take(floats.len()), floats);
+    }
+
     fn replicas_share_slow_tasks(db: &Db) {
         let gate = Blocker::new();
         db.queue().push_all(0..100).unwrap();

@@ -104,7 +104,8 @@ pub(super) fn judge(
         _ if !is_open => Verdict::Refuse(RejectReason::Full, may_wait),
         Overflow::CallerRuns if may_run_here(locked, request) => Verdict::RunHere,
         Overflow::CallerRuns => wait,
-        Overflow::DropOldest if locked.has_too_many_rescues() => wait,
+        // A stored task can wait in its database, so it costs no other task its place.
+        Overflow::DropOldest if options.is_stored || locked.has_too_many_rescues() => wait,
         Overflow::DropOldest => match pick_victim(locked, full_key) {
             Some(victim) => {
                 end::evict(locked, victim);
