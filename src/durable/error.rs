@@ -39,7 +39,8 @@ pub enum Error {
     },
     /// The pool that was to serve the queue is shutting down, or could not be made.
     PoolClosed,
-    /// This is a forked child, and the store's thread stayed with its parent.
+    /// This is a forked child, and the store's thread stayed with its parent. A SQLite file that was
+    /// open at the fork cannot be opened again either, since its locks stayed there too.
     Forked,
 }
 

@@ -13,7 +13,7 @@ use super::consumer::{Consumer, Report};
 use super::database::Database;
 use super::error::Error;
 use super::record::NewRecord;
-use crate::sync::{self, Mutex};
+use crate::sync::{self, Latch, Mutex};
 use crate::sys::fork::ForkGeneration;
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
@@ -52,6 +52,7 @@ pub(super) struct Mailbox {
     /// `None` once the thread has ended.
     mail: Mutex<Option<Mail>>,
     waker: OnceLock<Waker>,
+    closed: Latch,
     process: ForkGeneration,
     created: Instant,
     /// Claimed tasks may start until this many milliseconds after `created`.
@@ -63,6 +64,7 @@ impl Mailbox {
         Self {
             mail: Mutex::new(Some(Mail::default())),
             waker: OnceLock::new(),
+            closed: Latch::new(),
             process: ForkGeneration::current(),
             created: Instant::now(),
             lease_end: AtomicU64::new(0),
@@ -121,6 +123,11 @@ impl Mailbox {
     pub(super) fn close(&self) {
         // Dropped after the lock, because that wakes the callers.
         let _unanswered = self.mail.lock().take();
+        self.closed.set();
+    }
+
+    pub(super) fn wait_until_closed(&self, limit: Duration) {
+        self.closed.wait(sync::after(limit));
     }
 
     /// `None` is a lease that never ends.

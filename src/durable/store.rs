@@ -22,9 +22,13 @@ use crate::sync::Mutex;
 /// How long `open` tries again while the database is locked or cannot be reached.
 const OPEN_PATIENCE: Duration = Duration::from_secs(5);
 
+/// How long dropping a store waits for its connection to close.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
+
 /// A database that holds tasks. Clones share its connection and its thread.
 ///
-/// The connection closes once the last `Store` and [`Queue`] are dropped and nothing is served.
+/// The connection closes once the last `Store` and [`Queue`] are dropped and nothing is served. If
+/// nothing is served by then, the drop waits for that, for a second at most.
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
 
@@ -49,7 +53,8 @@ impl Store {
     /// # Errors
     ///
     /// If the address is not valid or needs a feature that is off, if the database refuses or stays
-    /// unavailable for 5 s, or if its tables have a newer format.
+    /// unavailable for 5 s, or if its tables have a newer format. Also in a forked child, if its
+    /// parent had the file open.
     pub fn open(address: impl AsRef<Path>) -> Result<Self, Error> {
         let address = address.as_ref().to_owned();
         let mailbox = Arc::new(Mailbox::new());
@@ -165,7 +170,11 @@ impl fmt::Debug for Store {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let _ = self.mailbox.post(|mail| mail.is_abandoned = true);
+        let is_running = self.mailbox.post(|mail| mail.is_abandoned = true).is_ok();
+        // The caller may go on to fork, or to move the file.
+        if is_running && self.consumers.lock().iter().all(|known| known.strong_count() == 0) {
+            self.mailbox.wait_until_closed(CLOSE_PATIENCE);
+        }
     }
 }
 

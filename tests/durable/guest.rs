@@ -169,6 +169,27 @@ mod sqlite {
     }
 
     #[test]
+    fn a_forked_child_can_open_a_file_only_if_its_parent_had_closed_it() {
+        use crate::programs::{End, os, say, split};
+        let child = || {
+            let [open, closed] = ["OPEN", "CLOSED"].map(|name| std::env::var(name).unwrap());
+            let _kept = Store::open(&open).unwrap();
+            drop(Store::open(&closed).unwrap());
+            os::go_on_in_a_forked_child();
+            assert_is!(Store::open(open), Err(Error::Forked));
+            Store::open(closed).unwrap().queue("jobs").unwrap().push(&1).unwrap();
+            say("pushed");
+            std::process::exit(0);
+        };
+        split(child, |program| {
+            let (open, closed) = (Db::sqlite(), Db::sqlite());
+            let program = program.env("OPEN", &open.address).env("CLOSED", &closed.address);
+            program.run().expect(End::Code(0), &["pushed"]);
+            assert_eq!(counts(&closed.queue::<u32>()), [1, 0, 0]);
+        });
+    }
+
+    #[test]
     fn an_owner_is_seen_through_a_link_and_its_lock_file_goes_after_it() {
         let db = Db::sqlite();
         db.queue().push(&1).unwrap();

@@ -3,6 +3,7 @@
 //! Each owner holds a lock on an empty file beside the database. The operating system releases it
 //! when the process ends, however it ends, so no lease is needed.
 
+mod open_files;
 mod statements;
 
 use std::fs::{self, File};
@@ -13,6 +14,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use log::Level;
+use open_files::OpenFile;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 pub(super) use statements::DIALECT;
@@ -24,8 +26,8 @@ use crate::sync::{Parker, park};
 
 pub(super) struct Sqlite {
     connection: Connection,
-    /// With links resolved, so that all processes look for the lock files in one place.
-    path: PathBuf,
+    /// Its links are resolved, so that all processes look for the lock files in one place.
+    file: OpenFile,
     /// Whether commits are being synced.
     is_syncing: bool,
     lock: Option<OwnerLock>,
@@ -36,6 +38,9 @@ impl Sqlite {
     pub(super) fn open(path: &Path) -> Result<Self, Fault> {
         // An absolute path cannot be taken for a URI, nor for `:memory:`.
         let path = std::path::absolute(path).map_err(|error| Error::invalid("address", error))?;
+        if open_files::is_inherited(&path) {
+            return Err(Error::Forked.into());
+        }
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE
             | OpenFlags::SQLITE_OPEN_CREATE
             | OpenFlags::SQLITE_OPEN_NO_MUTEX;
@@ -62,12 +67,12 @@ impl Sqlite {
             let bug = "has a rare bug that can corrupt a database with several writers";
             log(Level::Warn, format_args!("SQLite {version} {bug}: {advice}"));
         }
-        let path = fs::canonicalize(path).map_err(Error::unavailable)?;
-        Ok(Self { connection, path, is_syncing: true, lock: None, parker: Parker::new() })
+        let file = OpenFile::new(&path).map_err(Error::unavailable)?;
+        Ok(Self { connection, file, is_syncing: true, lock: None, parker: Parker::new() })
     }
 
     fn lock_path(&self, owner: i64) -> PathBuf {
-        let mut path = self.path.clone().into_os_string();
+        let mut path = self.file.path().as_os_str().to_owned();
         path.push(format!("-owner-{owner:016x}"));
         path.into()
     }
