@@ -6,6 +6,8 @@
 use std::time::{Duration, Instant};
 
 use super::record::{CRASHES_TO_SUSPECT, Record};
+use crate::sync::Mutex;
+use crate::sys::fork::PerProcess;
 
 /// How long a store is open before it runs a suspect. A process that keeps dying at start-up for
 /// some other reason would otherwise bury one sound task after another.
@@ -18,8 +20,16 @@ const EMPTYING: Duration = Duration::from_secs(1);
 /// longer than this to kill its process is found out too.
 const RUNNING: Duration = Duration::from_secs(10);
 
+/// How long a store keeps the turn while it has suspects but runs none.
+const PREPARING: Duration = Duration::from_secs(1);
+
+/// A crash ends every store of the process, so they take turns to run suspects. This says whose turn
+/// it is, and until when.
+static TURN: PerProcess<Mutex<Option<(u64, Instant)>>> = PerProcess::new();
+
 #[derive(Debug)]
 pub(super) struct Isolation {
+    id: u64,
     opened: Instant,
     /// When a suspect may start even though other tasks still run. `None` while there is no suspect.
     emptying_until: Option<Instant>,
@@ -37,7 +47,7 @@ pub(super) enum Allowed {
 
 impl Default for Isolation {
     fn default() -> Self {
-        Self { opened: Instant::now(), emptying_until: None, running: None }
+        Self { id: fastrand::u64(..), opened: Instant::now(), emptying_until: None, running: None }
     }
 }
 
@@ -46,7 +56,7 @@ impl Isolation {
         if self.running.is_some() {
             return Allowed::Nothing;
         }
-        if !has_suspects || self.opened.elapsed() < WARM_UP {
+        if !has_suspects || self.opened.elapsed() < WARM_UP || !self.take_turn(PREPARING) {
             self.emptying_until = None;
             return Allowed::Anything;
         }
@@ -59,7 +69,19 @@ impl Isolation {
 
     pub(super) fn start(&mut self, suspect: &Record) {
         let doublings = (suspect.crashes - CRASHES_TO_SUSPECT).clamp(0, 10);
-        self.running = Some((suspect.id, Instant::now() + RUNNING * (1 << doublings)));
+        let limit = RUNNING * (1 << doublings);
+        self.running = Some((suspect.id, Instant::now() + limit));
+        self.take_turn(limit + PREPARING);
+    }
+
+    /// Has the turn for `time` from now. False if another store has it.
+    fn take_turn(&self, time: Duration) -> bool {
+        let (mut turn, now) = (TURN.get().lock(), Instant::now());
+        let is_free = turn.is_none_or(|(id, until)| id == self.id || now >= until);
+        if is_free {
+            *turn = Some((self.id, now + time));
+        }
+        is_free
     }
 
     pub(super) fn suspect(&self) -> Option<i64> {
@@ -73,5 +95,6 @@ impl Isolation {
 
     pub(super) fn end(&mut self) {
         self.running = None;
+        self.take_turn(Duration::ZERO);
     }
 }

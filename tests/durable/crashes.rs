@@ -90,6 +90,21 @@ on! { [sqlite, postgres]
         assert_eq!(BTreeSet::from_iter(journal(db).lines().map(String::from)), expected.collect());
     }
 
+    fn a_suspect_is_not_blamed_for_the_poison_in_another_store_of_its_process(db: &Db) {
+        let store = Store::open(&db.address).unwrap();
+        let [poisoned, sound] = ["jobs", "sound"].map(|name| store.queue::<u32>(name).unwrap());
+        db.app().run(
+            "INSERT INTO pool_factory_tasks (queue, priority, state, due, crashes, crashes_alone, payload)
+             VALUES ('jobs', 0, 3, 0, 3, 1, '1'), ('sound', 0, 3, 0, 3, 1, '2')",
+        );
+        assert_eq!(replica(db, "two stores").run().end, End::Signal(SIGKILL));
+        for queue in [&poisoned, &sound] {
+            queue.serve(&db.registry.get("jobs"), |_| OK).unwrap();
+        }
+        await_counts(&poisoned, [0, 0, 1]);
+        await_counts(&sound, [0, 0, 0]);
+    }
+
     fn a_suspect_runs_beside_a_long_task_rather_than_never_and_is_not_blamed_then(db: &Db) {
         let (queue, app) = (db.queue::<u32>(), db.app());
         queue.push(&1).unwrap();

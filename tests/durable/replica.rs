@@ -82,6 +82,17 @@ fn main() {
                 OK
             })
         }
+        // The poison works while the other store's task would be running.
+        "two stores" => {
+            let sound = Store::open(env::var("STORE").unwrap()).unwrap().queue("sound").unwrap();
+            sound.serve(&pool, |_: u32| task::sleep(ms(1500))).unwrap();
+            queue.serve(&pool, |_| {
+                thread::sleep(ms(500));
+                os::kill(process::id(), libc::SIGKILL);
+                hang();
+                OK
+            })
+        }
         "load" => load(&store, &journal),
         _ => unreachable!(),
     }
