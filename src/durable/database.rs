@@ -40,6 +40,9 @@ pub(super) trait Database {
 
     fn rollback(&mut self);
 
+    /// Has a call that is waiting at that moment fail then. Calls that begin later are not affected.
+    fn interrupt_at(&mut self, _moment: Option<Instant>) {}
+
     /// Shows other processes that `owner` is alive, until this is dropped or called again.
     fn show_alive(&mut self, _owner: Option<i64>) -> Result<(), Fault> {
         Ok(())

@@ -144,6 +144,9 @@ impl Driver {
 
     fn fail(&mut self, error: &Error) {
         self.has_failed = true;
+        if self.owner.has_lapsed() {
+            self.claims.suspend(true);
+        }
         self.telemetry.note_error(error);
         self.receive();
         self.requests.expire(PATIENCE, error);
@@ -170,6 +173,12 @@ impl Driver {
     }
 
     fn check_owner(&mut self) -> Result<(), Error> {
+        // Another replica may start our tasks a second after the lease has ended. They must have been
+        // cancelled by then, so no wait for the database may last beyond the lease.
+        self.database.interrupt_at(self.owner.lease_end());
+        if self.owner.has_lapsed() && !self.owner.is_healthy() {
+            self.claims.suspend(true);
+        }
         if !self.claims.is_serving() || Instant::now() < self.next_check {
             return Ok(());
         }
@@ -185,6 +194,7 @@ impl Driver {
             }
             Ok(change) => {
                 self.mailbox.set_lease_end(self.owner.lease_end());
+                self.database.interrupt_at(self.owner.lease_end());
                 // The poll follows the check, so that an idle store wakes once for both.
                 self.next_poll = now;
                 self.next_check =
@@ -195,7 +205,7 @@ impl Driver {
             }
             Err(fault) => {
                 if self.database.dialect().has_leases {
-                    self.claims.suspend(self.owner.has_lapsed());
+                    self.claims.suspend(false);
                 }
                 self.next_check = now + RETRY_PAUSE;
                 return Err(fault.error);

@@ -52,6 +52,11 @@ impl Owner {
         self.id
     }
 
+    /// Whether the last check worked.
+    pub(super) fn is_healthy(&self) -> bool {
+        self.is_healthy
+    }
+
     pub(super) fn lease_end(&self) -> Option<Instant> {
         self.lease_end
     }

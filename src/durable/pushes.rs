@@ -43,6 +43,7 @@ pub(super) fn insert(
             // A huge `push_all` could outlast our lease. Nobody removes an owner whose row is locked.
             if let Some(owner) = owner.filter(|_| !later.is_empty() && tables.sql.has_leases) {
                 tables.renew_owner(owner)?;
+                tables.database.interrupt_at(None);
             }
             tables.insert(now)?;
             tasks = later;

@@ -99,6 +99,8 @@ mod postgres {
     use std::sync::atomic::{AtomicBool, Ordering};
     use std::thread;
 
+    use pool_factory::durable::Store;
+
     use super::*;
     use crate::server::{self, SHARED, Server};
 
@@ -183,6 +185,37 @@ mod postgres {
         is_deaf.store(false, Ordering::SeqCst);
         assert_eq!(ran.next(), (1, 1));
         db.registry.shutdown_all_with(options(0, 1000));
+    }
+
+    #[test]
+    fn an_owner_that_is_cut_off_cancels_its_task_before_another_replica_starts_it() {
+        let direct = Db::postgres();
+        let (db, is_deaf) = relay(&direct);
+        let store = Store::open(format!("{}?connect_timeout=10", db.address)).unwrap();
+        let (queue, (sender, events)) = (store.queue::<u32>("jobs").unwrap(), inbox());
+        let rival = sender.clone();
+        let handler = move |_| {
+            sender.send("started").unwrap();
+            task::sleep(HOUR).inspect_err(|_| _ = sender.send("cancelled"))
+        };
+        queue.serve(&db.pool("jobs", 1), handler).unwrap();
+        queue.task(&1).key("k").push().unwrap();
+        assert_eq!(events.next(), "started");
+
+        // When a network is cut, the server does not see the connection close. The relay shows it.
+        let app = direct.app();
+        app.run(
+            "CREATE FUNCTION pooled() RETURNS trigger LANGUAGE plpgsql
+                 AS 'BEGIN NEW.backend = NULL; RETURN NEW; END';
+             CREATE TRIGGER pooled BEFORE UPDATE ON pool_factory_owners
+                 FOR EACH ROW EXECUTE FUNCTION pooled();
+             UPDATE pool_factory_owners SET backend = NULL",
+        );
+        direct.queue().serve(&direct.pool("rival", 1), move |_: u32| rival.send("taken")).unwrap();
+        is_deaf.store(true, Ordering::SeqCst);
+        assert_eq!(events.take(2), ["cancelled", "taken"]);
+        is_deaf.store(false, Ordering::SeqCst);
+        await_counts(&direct.queue::<u32>(), [0, 0, 0]);
     }
 
     #[test]

@@ -40,6 +40,7 @@ pub(super) struct Postgres {
     unsent: Vec<Call>,
     /// Whether the server has a transaction open.
     is_in_transaction: bool,
+    interruption: Option<Instant>,
     wakeup: Arc<Wakeup>,
     runtime: Runtime,
 }
@@ -53,26 +54,33 @@ impl Postgres {
             unsent_begin: None,
             unsent: Vec::new(),
             is_in_transaction: false,
+            interruption: None,
             wakeup: Arc::default(),
             runtime: runtime.map_err(Error::unavailable)?,
         })
     }
 
+    /// The time limit for a wait that begins now.
+    fn limit(&self, usual: Duration) -> Duration {
+        let left = self.interruption.and_then(|at| at.checked_duration_since(Instant::now()));
+        left.map_or(usual, |left| left.min(usual))
+    }
+
     fn connect(&self) -> Result<Session, Fault> {
+        let limit = self.limit(self.target.timeout);
         let connecting = Session::connect(&self.target, &self.wakeup);
-        let error =
-            match self.runtime.block_on(async { timeout(self.target.timeout, connecting).await }) {
-                Ok(Ok(session)) if session.is_utf8() => return Ok(session),
-                Ok(Ok(_)) => Error::Refused("its encoding is not UTF8".into()),
-                Ok(Err(error)) => classify(&error),
-                Err(_) => silence(self.target.timeout),
-            };
+        let error = match self.runtime.block_on(async { timeout(limit, connecting).await }) {
+            Ok(Ok(session)) if session.is_utf8() => return Ok(session),
+            Ok(Ok(_)) => Error::Refused("its encoding is not UTF8".into()),
+            Ok(Err(error)) => classify(&error),
+            Err(_) => silence(limit),
+        };
         Err(Fault { can_repeat: matches!(error, Error::Unavailable(_)), error })
     }
 
     /// Sends all that is unsent, and then the script `after`. Returns the rows of the last statement.
     fn send(&mut self, after: Option<&str>) -> Result<Vec<tokio_postgres::Row>, Fault> {
-        let calls = mem::take(&mut self.unsent);
+        let (calls, limit) = (mem::take(&mut self.unsent), self.limit(ANSWER_TIMEOUT));
         let Some(session) = &mut self.session else {
             return Err(Error::unavailable("the connection is closed").into());
         };
@@ -83,7 +91,7 @@ impl Postgres {
         let after = after.filter(|_| !is_commit || self.is_in_transaction);
 
         let sending = session.send(before.as_deref(), &calls, after);
-        match self.runtime.block_on(async { timeout(ANSWER_TIMEOUT, sending).await }) {
+        match self.runtime.block_on(async { timeout(limit, sending).await }) {
             Ok(Ok(rows)) => {
                 self.is_in_transaction &= !is_commit;
                 Ok(rows)
@@ -96,7 +104,7 @@ impl Postgres {
             }
             Err(_) => {
                 self.session = None;
-                Err(silence(ANSWER_TIMEOUT).into())
+                Err(silence(limit).into())
             }
         }
     }
@@ -169,6 +177,10 @@ impl Database for Postgres {
         }
     }
 
+    fn interrupt_at(&mut self, moment: Option<Instant>) {
+        self.interruption = moment;
+    }
+
     fn waker(&self) -> Waker {
         Arc::clone(&self.wakeup).into()
     }
@@ -219,7 +231,7 @@ impl Row for tokio_postgres::Row {
 }
 
 fn silence(limit: Duration) -> Error {
-    Error::unavailable(format!("no answer within {limit:?}"))
+    Error::unavailable(format!("no answer within {limit:.1?}"))
 }
 
 fn classify(error: &tokio_postgres::Error) -> Error {
