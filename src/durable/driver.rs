@@ -129,6 +129,9 @@ impl Driver {
         let mail = self.mailbox.take();
         self.requests.append(mail.requests);
         self.is_abandoned |= mail.is_abandoned;
+        if mail.wants_poll {
+            self.next_poll = Instant::now();
+        }
         for queue in mail.queues {
             self.telemetry.watch(queue);
         }

@@ -44,6 +44,8 @@ pub(super) struct Mail {
     pub(super) reports: Vec<Report>,
     pub(super) consumers: Vec<Arc<Consumer>>,
     pub(super) queues: Vec<Arc<str>>,
+    /// Somebody cannot wait for the next poll.
+    pub(super) wants_poll: bool,
     /// The last `Store` and `Queue` have been dropped.
     pub(super) is_abandoned: bool,
 }
@@ -109,6 +111,12 @@ impl Mailbox {
             Err(error) if error == thread_ended() => Ok(()),
             result => result,
         }
+    }
+
+    /// Waits until the thread has looked for tasks, and has submitted those that there is room for.
+    pub(super) fn catch_up(&self) -> Result<(), Error> {
+        self.post(|mail| mail.wants_poll = true)?;
+        self.flush()
     }
 
     pub(super) fn set_waker(&self, waker: Waker) {

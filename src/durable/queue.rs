@@ -212,6 +212,8 @@ impl<T: DeserializeOwned + 'static> Queue<T> {
         if mailbox.is_forked() {
             return Err(Error::Forked);
         }
+        let supplier = Arc::clone(&mailbox);
+        pool.add_supplier(move || _ = supplier.catch_up());
         let consumer = Consumer::new(name, pool.clone(), Box::new(run), mailbox);
         match consumer.is_open() {
             true => self.store.serve(Arc::new(consumer)),

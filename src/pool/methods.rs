@@ -432,6 +432,14 @@ impl Pool {
         configure::size(&self.engine).0
     }
 
+    /// If the pool is in a sandbox, has that call `supply` before it counts as settled.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn add_supplier(&self, supply: impl Fn() + Send + Sync + 'static) {
+        if let Some(sandbox) = self.engine.sandbox() {
+            sandbox.add_supplier(Arc::new(supply));
+        }
+    }
+
     /// How many more tasks fit just now.
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(crate) fn room(&self) -> usize {

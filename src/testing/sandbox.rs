@@ -96,7 +96,8 @@ impl Sandbox {
     /// Waits until all that is left is waiting for the clock, or is in a paused pool. That includes a
     /// task that sleeps, and whatever is queued behind it or waits for it.
     ///
-    /// A [tracked](crate::Pool::track) future is not waited for: await it.
+    /// A [tracked](crate::Pool::track) future is not waited for: await it. The tasks of a durable
+    /// queue that one of its pools serves are waited for, if they are due.
     ///
     /// ```
     /// use pool_factory::{PoolFactory, testing::Sandbox};
@@ -115,7 +116,7 @@ impl Sandbox {
     #[track_caller]
     pub fn settle(&self) {
         let (began, mut pauses) = (Instant::now(), Pauses::default());
-        while !sandbox::is_settled(&self.state) {
+        while !self.is_settled() {
             let timeout = self.settle_timeout;
             assert!(
                 began.elapsed() < timeout,
@@ -124,6 +125,23 @@ impl Sandbox {
             );
             pauses.pause();
         }
+    }
+
+    /// A durable queue gives a pool its tasks a few at a time, so an idle pool may still get more.
+    fn is_settled(&self) -> bool {
+        let suppliers = self.state.suppliers();
+        if suppliers.is_empty() {
+            return sandbox::is_settled(&self.state);
+        }
+        let accepted = || self.registry.pools().iter().map(|it| it.stats().accepted).sum::<u64>();
+        let before = accepted();
+        if !sandbox::is_settled(&self.state) {
+            return false;
+        }
+        for supply in suppliers {
+            supply();
+        }
+        accepted() == before && sandbox::is_settled(&self.state)
     }
 
     /// [Settles](Self::settle), and then moves the clock by `duration`. It stops at each timer on the

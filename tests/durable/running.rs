@@ -4,6 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use pool_factory::durable::{Error, MAX_PAYLOAD, Queue, Store, task_id};
+use pool_factory::testing::Sandbox;
 use pool_factory::{Overflow, PoolConfig, task};
 
 use crate::fixture::*;
@@ -139,6 +140,20 @@ on! { [sqlite, postgres]
         assert_eq!(counts(&queue)[0], 1);
         pool.resume();
         assert_eq!(resumed.next(), 10);
+    }
+
+    fn a_sandbox_has_settled_only_once_the_due_tasks_have_run(db: &Db) {
+        let (sandbox, queue, (sender, ran)) = (Sandbox::new(), db.queue::<u32>(), inbox());
+        queue.serve(&sandbox.registry().get("jobs"), move |number| sender.send(number)).unwrap();
+        queue.task(&0).delay(HOUR).push().unwrap();
+        for _ in 0..5 {
+            queue.push_all(1..20).unwrap();
+            (20..25).for_each(|number| queue.task(&number).key("k").push().unwrap());
+            db.app().run("INSERT INTO pool_factory_inbox (queue, payload) VALUES ('jobs', '25')");
+            sandbox.settle();
+            assert_eq!(sorted(ran.so_far()), Vec::from_iter(1..=25));
+            assert_eq!(counts(&queue), [1, 0, 0]);
+        }
     }
 
     fn a_float_arrives_as_it_was_pushed(db: &Db) {

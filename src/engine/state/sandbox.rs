@@ -28,7 +28,11 @@ pub(crate) struct SandboxState {
     open_alarms: AtomicUsize,
     unseen_panics: Mutex<Vec<UnseenPanic>>,
     is_being_dropped: AtomicBool,
+    suppliers: Mutex<Vec<Supplier>>,
 }
+
+/// Has a thread outside the sandbox give its pools whatever it has for them, and waits for that.
+type Supplier = Arc<dyn Fn() + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Sleepers {
@@ -70,7 +74,17 @@ impl SandboxState {
             open_alarms: AtomicUsize::new(0),
             unseen_panics: Mutex::default(),
             is_being_dropped: AtomicBool::new(false),
+            suppliers: Mutex::default(),
         }
+    }
+
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn add_supplier(&self, supplier: Supplier) {
+        self.suppliers.lock().push(supplier);
+    }
+
+    pub(crate) fn suppliers(&self) -> Vec<Supplier> {
+        self.suppliers.lock().clone()
     }
 
     pub(crate) fn registry(&self) -> Option<Arc<dyn Any + Send + Sync>> {
