@@ -107,6 +107,9 @@ impl PoolConfig {
     ///
     /// With the `rayon` feature its threads are a rayon pool, on which `par_iter`, `join` and
     /// `scope` inside a task stay. Its size cannot change once it has been used.
+    ///
+    /// A size of N gives N − 1 more threads, which only run pieces of parallel work. They run the
+    /// thread hooks too, and `rayon::current_num_threads()` counts them.
     pub fn compute() -> Self {
         Self { kind: Some(Kind::Compute), ..Self::by_name() }
     }

@@ -165,7 +165,8 @@ impl Pool {
     }
 
     /// Makes `future` a running task of this pool, so that a shutdown waits for it. The application
-    /// spawns the result on its own runtime; no thread of the pool is used.
+    /// spawns the result on its own runtime; no thread of the pool is used. The wrapper borrows nothing
+    /// from the pool, and is `Send` if `future` is.
     ///
     /// Inside it, the functions of [`task`](crate::task) work and submissions are follow-ups. At the
     /// deadline it is dropped without another poll, gives [`Cancelled`], and counts as interrupted.
@@ -288,7 +289,7 @@ impl Pool {
     ///
     /// # Errors
     ///
-    /// If `period` is zero, intake has closed, or the pool could not be made.
+    /// If `period` is zero, intake has closed, or the pool could not be made or get a thread.
     #[track_caller]
     pub fn schedule_at_fixed_rate(
         &self,
@@ -318,7 +319,7 @@ impl Pool {
     ///
     /// # Errors
     ///
-    /// If intake has closed, or the pool could not be made.
+    /// If intake has closed, or the pool could not be made or get a thread.
     #[track_caller]
     pub fn schedule_with_fixed_delay(
         &self,
