@@ -233,6 +233,8 @@ impl Claims {
             }
             self.feeders[index].submit(tasks, &mut self.ended);
         }
+        // Queues can share a pool. One that found it full is the first to get its next free places.
+        self.feeders.sort_by_key(|feeder| !feeder.found_pool_full());
         Ok(written)
     }
 

@@ -85,6 +85,10 @@ impl Feeder {
         self.outlook.ready.contains(&true)
     }
 
+    pub(super) fn found_pool_full(&self) -> bool {
+        self.full.is_some()
+    }
+
     /// When to see whether a full pool has room again. Nothing else tells us.
     pub(super) fn full_until(&self) -> Option<Instant> {
         self.full.map(|(until, _)| until).filter(|&until| until > Instant::now())

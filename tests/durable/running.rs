@@ -125,6 +125,20 @@ on! { [sqlite, postgres]
         assert_eq!((own.get(), pool.stats().dropped), (1, 0));
     }
 
+    fn queues_that_share_a_small_pool_take_turns(db: &Db) {
+        let pool = pool_with(&db.registry, "small", PoolConfig::new().threads(1).queue_capacity(0));
+        let (store, (sender, ran), blocker) = (Store::open(&db.address).unwrap(), inbox(), occupy(&pool, 1));
+        for name in ["a", "b"] {
+            let (queue, sender) = (store.queue::<u32>(name).unwrap(), sender.clone());
+            queue.push_all(0..100).unwrap();
+            queue.serve(&pool, move |_| sender.send(name)).unwrap();
+        }
+        ran.assert_quiet();
+        drop(blocker);
+        let first = ran.take(40);
+        assert!((10..=30).contains(&first.iter().filter(|&&name| name == "a").count()), "{first:?}");
+    }
+
     fn a_paused_pool_leaves_its_tasks_to_other_replicas(db: &Db) {
         let (queue, other, pool) = (db.queue::<u32>(), db.queue::<u32>(), db.pool("paused", 2));
         let (blocker, (sender, resumed)) = (occupy(&pool, 2), inbox());
