@@ -5,7 +5,7 @@ use std::process::{self, Command};
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use crate::options::{cores, options};
 use crate::tasks::compute;
@@ -13,13 +13,15 @@ use crate::tasks::compute;
 /// Hands the niced producer's task to the pool that is being measured.
 pub type Submit<'a> = &'a (dyn Fn(fn()) + Sync);
 
-/// Call it before any thread starts, and before anything counts the cores.
-pub fn pin_to_one_core() -> Result<(), String> {
+/// Runs this program again under `taskset`, and says whether that succeeded. Pinning the running
+/// program would not do: a pool gives its threads the cores that the process had at its start.
+pub fn rerun_on_one_core() -> Result<bool, String> {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
     let first = allowed.and_then(|list| list.trim().split([',', '-']).next());
     let first = first.ok_or("--one-core needs Linux")?;
-    run("taskset", &["-cp", first, &process::id().to_string()])
+    let status = Command::new("taskset").args(["-c", first]).args(env::args_os()).status();
+    status.map(|it| it.success()).map_err(|error| format!("cannot run `taskset`: {error}"))
 }
 
 /// Whether threads can have priorities of their own here.

@@ -9,7 +9,7 @@ use pool_factory::{Pool, PoolConfig, Registry, ShutdownOptions, task};
 
 use crate::options::width;
 use crate::peers::{Gate, Ours, Peer, hold};
-use crate::race::{Contender, Races, contender, millis};
+use crate::race::{Contender, Races, contender, millis, ns_each};
 use crate::tasks::Tally;
 use crate::throughput::tiny;
 use crate::{everyone, jdk};
@@ -50,6 +50,27 @@ pub fn scale(races: &mut Races) {
     }
     races.run("scale: make, use and drain 100 pools", "ms", alone(|| many_pools(100)));
     races.run("scale: make, use and drain 1,000 pools", "ms", alone(|| many_pools(1_000)));
+    races.run("scale: under the inbox's lock, at most", "ns a task", alone(|| lock_times()[0]));
+    races.run("scale: under the main lock, at most", "ns a task", alone(|| lock_times()[1]));
+}
+
+/// All that one producer, and then one worker, spends on an empty task while it has the pool to itself.
+/// Each takes its lock once for each task, so that bounds the time under the lock, and its inverse is
+/// how many tasks a second one pool can pass on any number of cores.
+fn lock_times() -> [f64; 2] {
+    const TASKS: usize = 20_000;
+    let ours = Ours::start(1);
+    let round = |_| {
+        ours.pool.pause();
+        let adding = ns_each(TASKS, || (0..TASKS).for_each(|_| ours.pool.execute(|| ()).unwrap()));
+        let running = ns_each(TASKS, || {
+            ours.pool.resume();
+            ours.pool.wait_idle();
+        });
+        [adding, running]
+    };
+    // The first round takes fresh memory.
+    [0, 1].map(round)[1]
 }
 
 fn alone(run: fn() -> f64) -> Vec<Contender<'static>> {

@@ -82,8 +82,8 @@ fn run() -> Result<(), Box<dyn Error>> {
         println!("{}", options::USAGE);
         return Ok(());
     }
-    if options.one_core {
-        conditions::pin_to_one_core()?;
+    if options.one_core && options::cores() > 1 {
+        return conditions::rerun_on_one_core()?.then_some(()).ok_or("the run failed".into());
     }
 
     // A service has a recorder, and an exporter that tidies its histograms.

@@ -327,7 +327,7 @@ pub(super) fn after_rescue(locked: &mut Locked<'_>, task: &Task, entry: Entry, h
 }
 
 /// What `leave_key` comes to while the pool is open and nobody waits for room. It needs only the main
-/// lock, for a worker that goes on to its next task. True if a task of the key has become ready.
+/// lock, for a worker that then takes the next task or both locks. True if a task of the key has become ready.
 #[inline]
 pub(super) fn leave_key_quietly(state: &mut PoolState, task: &Task, key: KeyId) -> bool {
     let next = state.queue.keys_mut().pass_on(key, task);

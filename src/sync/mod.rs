@@ -14,7 +14,7 @@ pub(crate) use hot_lock::{HotGuard, HotLock};
 pub(crate) use latch::Latch;
 pub(crate) use mutex::{Condvar, Guard, Mutex};
 pub(crate) use pending::Pending;
-pub(crate) use spin::{Spinner, spin_for};
+pub(crate) use spin::{Spinner, spin_until};
 
 pub(crate) use crate::platform::sync::atomic;
 pub(crate) use crate::platform::{Parker, Unparker, local, thread};

@@ -45,12 +45,8 @@ impl Spinner {
     }
 }
 
-/// Lets `time` pass, which is too short to sleep for.
-pub(crate) fn spin_for(time: Duration) {
-    spin_until(time, || false);
-}
-
-fn spin_until(limit: Duration, ready: impl Fn() -> bool) -> bool {
+/// Watches for `ready` for about `limit`. True if it came.
+pub(crate) fn spin_until(limit: Duration, ready: impl Fn() -> bool) -> bool {
     let mut end = None;
     loop {
         for _ in 0..LOOKS_PER_CLOCK_READ {

@@ -19,7 +19,7 @@ use crate::engine::running::context::Activity;
 use crate::engine::state::{Engine, Hold, Locked, Role, SandboxState, Source};
 use crate::engine::waits::circles;
 use crate::job::SlotId;
-use crate::sync::spin_for;
+use crate::sync::spin_until;
 
 /// Also queues the timers that are due. A tracked future is up to its runtime, and does not count.
 pub(crate) fn is_settled(sandbox: &SandboxState) -> bool {
@@ -118,7 +118,7 @@ impl Pauses {
 
     pub(crate) fn pause(&mut self) {
         match self.0.checked_sub(Self::SPINS) {
-            None => spin_for(Duration::from_micros(4)),
+            None => _ = spin_until(Duration::from_micros(4), || false),
             Some(sleeps) => thread::sleep(Duration::from_micros(10 << sleeps.min(7))),
         }
         self.0 = self.0.saturating_add(1);

@@ -53,6 +53,14 @@ impl Signal {
         self.0.store(is_raised, Ordering::Relaxed);
     }
 
+    /// Leaves the cache line alone if the flag is as it should be.
+    #[inline]
+    pub(crate) fn update(&self, is_raised: bool) {
+        if self.is_raised() != is_raised {
+            self.set(is_raised);
+        }
+    }
+
     #[inline]
     pub(crate) fn is_raised(&self) -> bool {
         self.0.load(Ordering::Relaxed)
@@ -74,6 +82,8 @@ pub(crate) struct Engine {
     inbox: CachePadded<HotLock<Inbox>>,
     new_task: Signal,
     new_allowance: Signal,
+    /// A caller has begun to wait for a task, so a worker should not wait for more to gather.
+    new_waiter: Signal,
     /// How many outsiders were refused without a lock. The other refusals are counted in `state`.
     turned_away: CachePadded<AtomicU64>,
     /// How many shutdowns are waiting for the locks. Only a hint.
@@ -114,6 +124,7 @@ impl Engine {
             inbox: CachePadded::default(),
             new_task: Signal::default(),
             new_allowance: Signal::default(),
+            new_waiter: Signal::default(),
             turned_away: CachePadded::default(),
             urgent: AtomicU64::new(0),
             setup: Mutex::default(),
@@ -261,6 +272,11 @@ impl Engine {
     #[inline]
     pub(in crate::engine) fn new_task(&self) -> &Signal {
         &self.new_task
+    }
+
+    #[inline]
+    pub(in crate::engine) fn new_waiter(&self) -> &Signal {
+        &self.new_waiter
     }
 
     #[inline]

@@ -234,10 +234,5 @@ fn size(plan: &Plan, lender: Option<&dyn Lender>) -> Size {
         None if plan.compute && cfg!(feature = "rayon") => (plan.max_threads, Source::Rayon),
         None => (plan.max_threads, Source::Own),
     };
-    Size {
-        threads,
-        source,
-        has_start_hook: plan.setup.has_start_hook(),
-        searchers: plan.cores.max(2),
-    }
+    Size { threads, source, has_start_hook: plan.setup.has_start_hook(), cores: plan.cores }
 }

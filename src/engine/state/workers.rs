@@ -86,8 +86,7 @@ pub(crate) struct Size {
     /// Where that many come from. Stand-ins are always the pool's own.
     pub(crate) source: Source,
     pub(crate) has_start_hook: bool,
-    /// The most workers to have searching at once. Each that finds a task calls more.
-    pub(crate) searchers: usize,
+    pub(crate) cores: usize,
 }
 
 pub(crate) struct Workers {
@@ -225,7 +224,8 @@ impl Workers {
             _ if self.has_spinner => 0,
             (Some(_), Some(_)) => 0,
             (Some(_), None) => 1,
-            (None, _) => self.size.searchers,
+            // More could not all run, and each that finds a task calls the next.
+            (None, _) => self.size.cores,
         }
     }
 
@@ -233,9 +233,10 @@ impl Workers {
     #[inline]
     fn could_call(&self) -> bool {
         let (searching, limit) = (self.count(Role::Searching), self.limit());
+        let may_start = self.len() < limit && !self.was_refused;
         searching < self.enough_searchers()
             && self.count(Role::Working) + searching < limit
-            && (!self.asleep.is_empty() || self.len() < limit && !self.was_refused)
+            && (!self.asleep.is_empty() || may_start)
     }
 
     /// A worker to get on its way, if these `ready` tasks need one more.

@@ -57,6 +57,7 @@ pub(crate) fn wait(engine: &Arc<Engine>, task: &TaskRef) -> Result<(), Deadlock>
 
 fn wait_for_unfinished(engine: &Arc<Engine>, task: &TaskRef) -> Result<(), Deadlock> {
     let tasks = std::slice::from_ref(task);
+    engine.new_waiter().update(true);
     help(engine, tasks);
     if task.is_resolved() || spin(SPIN, || task.is_resolved()) {
         return Ok(());

@@ -14,7 +14,7 @@ use crate::engine::state::{Engine, Locked, NewWorker, PoolState, Role, Source, T
 use crate::engine::{close, end};
 use crate::job::{Awaited, Ran, SlotId};
 use crate::ledger::{Ending, Entry};
-use crate::sync::{HotGuard, Parker, Spinner, after, park, spin_for};
+use crate::sync::{HotGuard, Parker, Spinner, after, park, spin_until};
 use crate::sys::threads::end_forked_child;
 
 /// How often the watcher looks, and so about how long a task can wait behind one that turns out
@@ -285,13 +285,13 @@ impl<'a> Worker<'a> {
                 || state.workers.is_left_to_another(self.index);
             let mut goes_on = stage.may_start() && !needs_both_locks;
             if let Some((task, key)) = task.as_ref().and_then(|task| Some((task, task.key()?))) {
-                if !goes_on || !stage.is_open() {
+                if !stage.is_open() || !state.room_waiters.is_empty() {
                     let mut locked = Locked::with_state(engine, state);
                     locked.wake_handle(task, awaited);
                     end::leave_key(&mut locked, task);
                     return locked;
                 }
-                goes_on = !end::leave_key_quietly(&mut state, task, key) || !self.is_fetch_due();
+                goes_on &= !end::leave_key_quietly(&mut state, task, key) || !self.is_fetch_due();
             }
             // With no normal task here, one in the inbox may be next, whatever else is ready.
             if goes_on && (state.queue.has_normal() || self.fetch_quickly(&mut state)) {
@@ -397,8 +397,11 @@ impl<'a> Worker<'a> {
         let locked = match self.batching.pause() {
             Some(pause) => {
                 drop(state);
-                spin_for(pause);
-                self.window.leave_out(pause);
+                let new_waiter = self.engine.new_waiter();
+                if !spin_until(pause, || new_waiter.is_raised()) {
+                    self.window.leave_out(pause);
+                }
+                new_waiter.update(false);
                 Locked::new(self.engine)
             }
             None => Locked::with_state(self.engine, state),
