@@ -63,6 +63,7 @@ impl<T> TaskHandle<T> {
     #[inline]
     pub fn join(mut self) -> Result<T, JoinError> {
         if !self.is_finished() {
+            self.awaiting = join::Awaiting::default();
             join::wait(&self.engine, &self.task_ref()).map_err(|_| JoinError::Deadlock)?;
         }
         self.take()
@@ -165,8 +166,10 @@ impl<T> Future for TaskHandle<T> {
             self.has_waker = true;
             if self.task.poll(cx.waker()).is_pending() {
                 let (task, Self { engine, awaiting, .. }) = (self.task_ref(), &mut *self);
-                awaiting.renew(engine, task, cx.waker());
-                return Poll::Pending;
+                return match awaiting.renew(engine, task, cx.waker()) {
+                    Ok(()) => Poll::Pending,
+                    Err(join::Deadlock) => Poll::Ready(Err(JoinError::Deadlock)),
+                };
             }
         }
         self.awaiting = join::Awaiting::default();

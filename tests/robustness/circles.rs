@@ -87,6 +87,31 @@ fn tasks_that_join_each_other_are_told_so() {
 }
 
 #[test]
+fn awaiting_a_later_task_of_the_same_key_withdraws_it() {
+    each_backend(|registry, backend| {
+        let pool = backend.pool(registry, 2);
+        let own = pool.clone();
+        let first = pool.task(move || block_on(own.task(|| ()).key("a").submit().unwrap()));
+        assert_is!(first.key("a").submit().unwrap().join(), Ok(Err(JoinError::Cancelled)));
+    });
+}
+
+#[test]
+fn a_scoped_task_that_joins_the_task_of_its_scope_is_told_so() {
+    each_backend(|registry, backend| {
+        let pool = backend.pool(registry, 2);
+        let (to_opener, handle) = mpsc::channel::<TaskHandle<()>>();
+        let (own, (results, ended)) = (pool.clone(), mpsc::channel());
+        let opener = pool.submit(move || {
+            let join = move || results.send(handle.recv().unwrap().join()).unwrap();
+            own.scope(|scope| scope.execute(join).unwrap()).unwrap();
+        });
+        to_opener.send(opener.unwrap()).unwrap();
+        assert_is!(ended.recv().unwrap(), Err(JoinError::Deadlock));
+    });
+}
+
+#[test]
 fn abandoned_tasks_that_wait_for_each_others_pools_still_end() {
     each_backend(|registry, backend| {
         let pools = ["a", "b"].map(|name| backend.named(registry, name, backend.config(1)));

@@ -9,7 +9,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 pub(crate) use super::graph::Pools;
-pub(in crate::engine) use super::graph::{Goal, Remedy};
+pub(in crate::engine) use super::graph::{Goal, Kind, Remedy};
 use super::graph::{Graph, Waiter};
 use crate::clock::Time;
 use crate::contain::contain;
@@ -51,7 +51,7 @@ impl LookAgain {
 
 impl timer::Alarm for LookAgain {
     fn ring(self: Arc<Self>) {
-        let chosen = GRAPH.get().lock().break_circle(self.0);
+        let chosen = GRAPH.get().lock().break_circle(self.0, true);
         match chosen {
             Some((id, waker)) => {
                 spare::run(move || wake(&waker));
@@ -81,7 +81,7 @@ impl Waiting {
         goal: Goal,
         waker: &Waker,
     ) -> Option<Self> {
-        Self::enter(engine, goal, waker, false)
+        Self::enter(engine, goal, waker, Kind::Thread)
     }
 
     /// The same for a future that is about to return `Pending`.
@@ -90,10 +90,16 @@ impl Waiting {
         goal: Goal,
         waker: &Waker,
     ) -> Option<Self> {
-        Self::enter(engine, goal, waker, true)
+        Self::enter(engine, goal, waker, Kind::Future)
     }
 
-    fn enter(engine: &Arc<Engine>, goal: Goal, waker: &Waker, is_future: bool) -> Option<Self> {
+    pub(super) fn enter(
+        engine: &Arc<Engine>,
+        goal: Goal,
+        waker: &Waker,
+        kind: Kind,
+    ) -> Option<Self> {
+        let is_future = kind == Kind::Future;
         let (home, activities) = (context::home(), context::activities());
         let mut holds: Vec<_> = activities.iter().map(|(engine, it)| (engine.id(), *it)).collect();
         // A worker of a compute pool is inside the frame that all its threads have.
@@ -111,8 +117,8 @@ impl Waiting {
         let holds_thread = holds.iter().any(|it| !matches!(it.1, Activity::Task(SlotId::Guest(_))));
 
         let mut graph = GRAPH.get().lock();
-        graph.insert(id, Waiter { engine, goal, holds, home, is_future, waker, remedy: None });
-        let chosen = graph.break_circle(id);
+        graph.insert(id, Waiter { engine, goal, holds, home, kind, waker, remedy: None });
+        let chosen = graph.break_circle(id, false);
         drop(graph);
 
         let has_remedy = chosen.as_ref().is_some_and(|&(chosen, _)| chosen == id);

@@ -73,14 +73,22 @@ impl Remedy {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::engine) enum Kind {
+    Thread,
+    /// The end of a scope, which must see its tasks end, and so cannot give up.
+    Scope,
+    /// A future that is pending. It may be waited for with a time limit, or not at all.
+    Future,
+}
+
 pub(super) struct Waiter {
     pub(super) engine: Arc<Engine>,
     pub(super) goal: Goal,
     pub(super) holds: Vec<(Identity, Activity)>,
     /// The pool whose thread it is.
     pub(super) home: Option<Identity>,
-    /// A future that is pending may be waited for with a time limit, or not at all.
-    pub(super) is_future: bool,
+    pub(super) kind: Kind,
     pub(super) waker: Arc<Waker>,
     pub(super) remedy: Option<Remedy>,
 }
@@ -139,12 +147,19 @@ impl Graph {
         [first, last]: [Activity; 2],
     ) -> impl Iterator<Item = (Activity, u64, bool)> {
         let holds = self.holds.range((pool.pool, first, 0)..=(pool.pool, last, u64::MAX));
-        holds.map(|&(_, activity, id)| (activity, id, self.waiters[&id].is_future))
+        holds.map(|&(_, activity, id)| (activity, id, self.waiters[&id].kind == Kind::Future))
     }
 
     /// If the waiter `start` is in a circle, gives one waiter the remedy, and says whom to wake.
-    pub(super) fn break_circle(&mut self, start: u64) -> Option<(u64, Arc<Waker>)> {
-        let (chosen, remedy) = self.find_remedy(start)?;
+    ///
+    /// A future that `has_lasted` is taken at its word, but only for a remedy of its own, which it
+    /// applies if it is really polled again.
+    pub(super) fn break_circle(
+        &mut self,
+        start: u64,
+        has_lasted: bool,
+    ) -> Option<(u64, Arc<Waker>)> {
+        let (chosen, remedy) = self.find_remedy(start, has_lasted)?;
         let waiter = self.waiters.get_mut(&chosen)?;
         waiter.remedy.get_or_insert(remedy);
         Some((chosen, Arc::clone(&waiter.waker)))
@@ -152,7 +167,7 @@ impl Graph {
 
     /// The pools are locked one after another, which is enough: no waiter can leave meanwhile, and so
     /// a circle stays one.
-    fn find_remedy(&self, start: u64) -> Option<(u64, Remedy)> {
+    fn find_remedy(&self, start: u64, has_lasted: bool) -> Option<(u64, Remedy)> {
         let holds = &self.waiters.get(&start)?.holds;
         let (mut open, mut reached) = (vec![start], BTreeSet::new());
         let (mut remedies, mut is_guess) = (Vec::new(), false);
@@ -166,8 +181,10 @@ impl Graph {
                 continue;
             }
             let stuck = self.examine(waiter)?;
-            is_guess |= stuck.is_guess || waiter.is_future;
-            remedies.push((id, stuck.remedy.unwrap_or(Remedy::GiveUp)));
+            is_guess |=
+                stuck.is_guess || waiter.kind == Kind::Future && !(has_lasted && id == start);
+            let last_resort = (waiter.kind != Kind::Scope).then_some(Remedy::GiveUp);
+            remedies.extend(stuck.remedy.or(last_resort).map(|remedy| (id, remedy)));
             let others = stuck.waiters.into_iter().filter(|&other| reached.insert(other));
             open.extend(others.filter(|&other| other != start));
         }
@@ -178,7 +195,7 @@ impl Graph {
             }
             (id, Remedy::Enter) => Some((id, Remedy::Enter)),
             // The others cost work or give an error, which a guess does not justify.
-            other => (!is_guess).then_some(other),
+            (id, remedy) => (!is_guess && (!has_lasted || id == start)).then_some((id, remedy)),
         }
     }
 
@@ -196,7 +213,7 @@ impl Graph {
             {
                 continue;
             }
-            match waiter.must_wait() && self.find_remedy(id).is_none() {
+            match waiter.must_wait() && self.find_remedy(id, false).is_none() {
                 true => holds.extend(waiter.holds.iter().map(|&(of, it)| (of.pool, it))),
                 false => others.push(Arc::clone(&waiter.waker)),
             }
@@ -218,7 +235,10 @@ impl Graph {
                 },
                 _ => false,
             };
-            self.waiters.iter().find(|(_, it)| !it.is_future && joins_it(it)).map(|(&id, _)| id)
+            self.waiters
+                .iter()
+                .find(|(_, it)| it.kind != Kind::Future && joins_it(it))
+                .map(|(&id, _)| id)
         };
         let mut joiners = std::iter::successors(Some(id), joiner_of).take(16);
         joiners.find(|id| self.waiters[id].home == Some(engine.id())).unwrap_or(id)

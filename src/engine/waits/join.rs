@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::circles::{self, Goal, Remedy, Waiting};
+use super::circles::{self, Goal, Kind, Remedy, Waiting};
 use super::idle::BlockedOnPool;
 use crate::engine::end;
 use crate::engine::running::{context, guest};
@@ -52,10 +52,19 @@ pub(crate) fn wait_until(engine: &Engine, task: &Task, until: Option<Instant>) -
 /// Waits until the handle has resolved.
 #[inline]
 pub(crate) fn wait(engine: &Arc<Engine>, task: &TaskRef) -> Result<(), Deadlock> {
-    if is_finished(engine, task) { Ok(()) } else { wait_for_unfinished(engine, task) }
+    if is_finished(engine, task) { Ok(()) } else { wait_for_unfinished(engine, task, Kind::Thread) }
 }
 
-fn wait_for_unfinished(engine: &Arc<Engine>, task: &TaskRef) -> Result<(), Deadlock> {
+/// The same for the end of a scope. If it is in a circle, another waiter has to give up.
+#[inline]
+pub(crate) fn wait_for_scoped(engine: &Arc<Engine>, task: &TaskRef) {
+    if !is_finished(engine, task) {
+        let waited = wait_for_unfinished(engine, task, Kind::Scope);
+        debug_assert!(waited.is_ok(), "a scope is never told to give up");
+    }
+}
+
+fn wait_for_unfinished(engine: &Arc<Engine>, task: &TaskRef, kind: Kind) -> Result<(), Deadlock> {
     let tasks = std::slice::from_ref(task);
     engine.new_waiter().update(true);
     help(engine, tasks);
@@ -63,7 +72,7 @@ fn wait_for_unfinished(engine: &Arc<Engine>, task: &TaskRef) -> Result<(), Deadl
         return Ok(());
     }
     let mut is_registered = false;
-    wait_for_any(engine, tasks, |waker| match std::mem::replace(&mut is_registered, true) {
+    wait_as(kind, engine, tasks, |waker| match std::mem::replace(&mut is_registered, true) {
         false => task.notify(waker.clone()),
         true if task.is_resolved() => Poll::Ready(()),
         true => Poll::Pending,
@@ -72,6 +81,15 @@ fn wait_for_unfinished(engine: &Arc<Engine>, task: &TaskRef) -> Result<(), Deadl
 
 /// Waits until `poll` is ready, which it is at the latest when one of `tasks` has ended.
 pub(crate) fn wait_for_any<T>(
+    engine: &Arc<Engine>,
+    tasks: &[TaskRef],
+    poll: impl FnMut(&Waker) -> Poll<T>,
+) -> Result<T, Deadlock> {
+    wait_as(Kind::Thread, engine, tasks, poll)
+}
+
+fn wait_as<T>(
+    kind: Kind,
     engine: &Arc<Engine>,
     tasks: &[TaskRef],
     mut poll: impl FnMut(&Waker) -> Poll<T>,
@@ -100,7 +118,7 @@ pub(crate) fn wait_for_any<T>(
             if help(engine, tasks) {
                 continue;
             }
-            waiting = Waiting::begin(engine, Goal::Task(tasks.to_vec()), waker);
+            waiting = Waiting::enter(engine, Goal::Task(tasks.to_vec()), waker, kind);
             if !waiting.as_ref().is_some_and(Waiting::has_remedy) {
                 return Poll::Pending;
             }
@@ -114,10 +132,20 @@ pub(crate) struct Awaiting(Option<Box<Waiting>>);
 
 impl Awaiting {
     /// Comes after each poll of a handle that is still pending.
-    pub(crate) fn renew(&mut self, engine: &Arc<Engine>, task: TaskRef, waker: &Waker) {
-        if let Some(Remedy::Run(engine, task)) = self.0.take().and_then(|it| it.end()) {
-            // This thread is inside an executor, which the task might want to enter too.
-            run_if_ready(Locked::new(&engine), &task, guest::run_on_new_thread);
+    pub(crate) fn renew(
+        &mut self,
+        engine: &Arc<Engine>,
+        task: TaskRef,
+        waker: &Waker,
+    ) -> Result<(), Deadlock> {
+        match self.0.take().and_then(|it| it.end()) {
+            Some(Remedy::Run(engine, task)) => {
+                // This thread is inside an executor, which the task might want to enter too.
+                run_if_ready(Locked::new(&engine), &task, guest::run_on_new_thread);
+            }
+            Some(Remedy::Withdraw(task)) => _ = withdraw(engine, &task),
+            Some(Remedy::GiveUp) => return Err(Deadlock),
+            Some(Remedy::Enter | Remedy::Excuse(..)) | None => {}
         }
         if context::works_for(|_| true) {
             self.0 = Waiting::begin_for_future(engine, Goal::Task(vec![task]), waker).map(Box::new);
@@ -126,6 +154,7 @@ impl Awaiting {
         if self.0.as_deref().is_some_and(Waiting::has_remedy) {
             waker.wake_by_ref();
         }
+        Ok(())
     }
 }
 

@@ -65,10 +65,7 @@ impl Progress {
         // waits for, and must keep the order.
         let last = tasks.last().filter(|_| context::home() != Some(self.engine.id()));
         for task in last.into_iter().chain(tasks) {
-            if join::wait(&self.engine, task).is_err() {
-                self.fail(JoinError::Deadlock);
-                self.cancel(task);
-            }
+            join::wait_for_scoped(&self.engine, task);
         }
     }
 
