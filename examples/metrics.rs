@@ -24,8 +24,12 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let seconds = env::args().nth(1).map_or(Ok(10), |text| text.parse());
     let seconds = seconds.map_err(|_| "the argument is how many seconds to serve for")?;
 
-    // This is all that it takes, before or after the pools are made.
+    // This works before or after the pools are made.
     let prometheus = PrometheusBuilder::new().install_recorder()?;
+    // Without the upkeep, the exporter keeps every sample of a histogram until it is scraped.
+    let upkeep = prometheus.clone();
+    let period = Duration::from_secs(5);
+    PoolFactory::get("io").schedule_at_fixed_rate(period, period, move || upkeep.run_upkeep())?;
 
     // A pool too small for its load, so that there are rejections to see.
     let small = PoolConfig::new().max_threads(1).queue_capacity(10).overflow(Overflow::Reject);
