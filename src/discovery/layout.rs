@@ -13,10 +13,13 @@ use super::Address;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Layout {
-    /// `<root>/<service>/<host>:<port>`: the node's name is the address.
+    /// `<root>/<service>/<host>:<port>`: the node's name is the address, and its data is ignored.
+    /// An IPv6 address may lack brackets or have a `%zone`.
     #[default]
     Plain,
-    /// `<root>/<service>/<id>` holding JSON, as in Apache Curator's `ServiceDiscovery`.
+    /// `<root>/<service>/<random id>` holding a `ServiceInstance` as JSON, as in Apache Curator's
+    /// `ServiceDiscovery`. Clients read `address`, and `port` or else `sslPort`. `"enabled":false`
+    /// hides the instance.
     Curator,
 }
 

@@ -185,6 +185,11 @@ impl<T: DeserializeOwned + 'static> Queue<T> {
     /// If it fails after it was [told to stop](task::is_cancelled), it goes back and the attempt does
     /// not count.
     ///
+    /// A task that was claimed during two crashes runs alone: its store runs nothing else, and no
+    /// other store of its process runs such a task. It does not start in a store's first second. It
+    /// waits a second for the others to end, and they wait 10 s for it, doubled after each further
+    /// crash. Past those limits it has company, and a crash does not count against it.
+    ///
     /// # Errors
     ///
     /// If the pool takes no tasks.

@@ -50,6 +50,17 @@ impl Store {
     /// # Ok::<(), pool_factory::durable::Error>(())
     /// ```
     ///
+    /// These URL parameters mean what they mean to libpq. Others are refused, and neither `PG*`
+    /// variables nor `.pgpass` are read.
+    ///
+    /// | Parameter | Values |
+    /// |---|---|
+    /// | `host`, `port`, `user`, `password`, `dbname`, `application_name`, `options` | Any. `options=-c%20search_path%3Djobs` chooses the schema. |
+    /// | `sslmode` | `disable`, `prefer` (the default), `require`, `verify-ca`, `verify-full` |
+    /// | `sslrootcert` | A PEM file, or `system`. The default is `~/.postgresql/root.crt`. |
+    /// | `target_session_attrs` | `any`, `read-write` |
+    /// | `connect_timeout` | Seconds for each host, 3 by default. More seconds or more hosts lengthen the 5 s of `push`. |
+    ///
     /// # Errors
     ///
     /// If the address is not valid or needs a feature that is off, if the database refuses or stays
