@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use super::state::{Engine, Line, Locked, UserCode};
+use super::destructors::{self, Due};
+use super::state::{Engine, Line, Locked};
 use super::{close, end};
 use crate::clock::Time;
 use crate::ledger::Ending;
@@ -13,17 +14,17 @@ use crate::spare;
 const AT_ONCE: usize = 256;
 
 pub(super) fn ring(engine: &Arc<Engine>) {
-    spare::run_all(answer(engine), UserCode::run);
+    spare::run_all(answer(engine), Due::run);
 }
 
 /// Runs the user code too, so that it is over when the sandbox has settled. It can hold up only its
 /// own test.
 pub(super) fn ring_in_sandbox(engine: &Arc<Engine>) {
-    answer(engine).into_iter().for_each(UserCode::run);
+    answer(engine).into_iter().for_each(Due::run);
 }
 
 /// Gives the user code that has become due.
-fn answer(engine: &Arc<Engine>) -> Vec<UserCode> {
+fn answer(engine: &Arc<Engine>) -> Vec<Due> {
     let mut user_code = Vec::new();
     // After this many batches the other pools have their turn. The alarm is then due again at once.
     for _ in 0..16 {
@@ -32,7 +33,7 @@ fn answer(engine: &Arc<Engine>) -> Vec<UserCode> {
             upkeep(&mut locked);
         }
         let is_done = move_tasks(&mut locked, now);
-        user_code.extend(locked.unlock_and_take_user_code());
+        user_code.extend(destructors::unlock_and_take(locked));
         if is_done {
             break;
         }

@@ -2,8 +2,10 @@
 
 use std::cell::RefCell;
 use std::sync::{Arc, mpsc};
+use std::thread;
 
 use futures_lite::future::block_on;
+use pool_factory::OnShutdown::Discard;
 use pool_factory::{JoinError, Pool, PoolConfig, Registry, TaskHandle};
 
 use crate::support::*;
@@ -108,6 +110,76 @@ fn a_scoped_task_that_joins_the_task_of_its_scope_is_told_so() {
         });
         to_opener.send(opener.unwrap()).unwrap();
         assert_is!(ended.recv().unwrap(), Err(JoinError::Deadlock));
+    });
+}
+
+#[test]
+fn a_task_does_not_wait_for_a_rescue_that_is_behind_its_key() {
+    each_backend(|registry, backend| {
+        let pool = backend.named(registry, "work", backend.config(1).on_shutdown(Discard));
+        let (own, gate, rescued) = (pool.clone(), Blocker::new(), Counter::new());
+        let wait = gate.task();
+        let first = pool.task(move || (wait(), own.wait_idle())).key("a").submit().unwrap();
+        gate.wait_for_arrivals(1);
+        let second = pool.task_with(rescued.clone(), |_| Ok::<_, String>(()));
+        let second = second.rescue(|it, _| it.bump()).key("a").submit().unwrap();
+        thread::scope(|scope| {
+            let shutdown = scope.spawn(|| registry.shutdown_all_with(patient()));
+            assert_is!(second.join(), Err(JoinError::Dropped));
+            gate.open();
+            let report = shutdown.join().unwrap();
+            assert!(report.elapsed() < SLACK && report.rescued() == 1, "{report}");
+        });
+        assert_is!(first.join(), Ok(_));
+    });
+}
+
+#[test]
+fn a_shutdown_waits_for_the_destructor_of_an_expired_task() {
+    watchdog(|| {
+        let (registry, began, ended) = (Registry::new(), Counter::new(), Counter::new());
+        let (begin, end) = (began.task(), ended.task());
+        let capture = OnDrop::new(move || (begin(), thread::sleep(ms(100)), end()).2);
+        let pool = registry.get("io");
+        pool.pause();
+        pool.task(move || drop(capture)).expire_after(ms(1)).execute().unwrap();
+        began.wait_for(1);
+        registry.shutdown_all_with(patient());
+        assert_eq!(ended.get(), 1);
+    });
+}
+
+#[test]
+fn the_destructor_of_an_expired_task_can_drop_the_registry() {
+    watchdog(|| {
+        let (registry, (sender, took)) = (Registry::new(), mpsc::channel());
+        let pool = registry.get("io");
+        let last = OnDrop::new(move || sender.send(timed(|| drop(registry)).1).unwrap());
+        pool.pause();
+        pool.task(move || drop(last)).expire_after(ms(1)).execute().unwrap();
+        assert!(took.recv().unwrap() < SLACK);
+    });
+}
+
+#[cfg(feature = "threadpool")]
+#[test]
+fn a_task_can_wait_for_its_adopted_pool_after_that_has_shrunk() {
+    watchdog(|| {
+        let (registry, mut own) = (Registry::new(), threadpool::ThreadPool::new(2));
+        registry.adopt("work", own.clone()).unwrap();
+        let (pool, foreign, gate) = (registry.get("work"), Blocker::new(), Blocker::new());
+        own.execute(foreign.task());
+        let (same, wait, ran) = (pool.clone(), gate.task(), Counter::new());
+        let first = pool.submit(move || (wait(), same.wait_idle()).1).unwrap();
+        foreign.wait_for_arrivals(1);
+        gate.wait_for_arrivals(1);
+        // Its worker is queued in `own`, whose second thread exits without taking it.
+        pool.execute(ran.task()).unwrap();
+        own.set_num_threads(1);
+        foreign.open();
+        gate.open();
+        first.join().unwrap();
+        assert_eq!(ran.get(), 1);
     });
 }
 

@@ -246,8 +246,12 @@ impl<'a> Sender<'a> {
     #[cfg(feature = "rayon")]
     fn install(&mut self) {
         let mut work = self.scoped_work();
-        // The other half is there to be stolen.
-        let task = || rayon::join(|| work.run(), || ());
+        // The other half is there to be stolen. An extra thread would hand both to rayon's global
+        // pool, whose waits are not the pool's own.
+        let task = || match rayon::current_thread_index() {
+            Some(_) => rayon::join(|| work.run(), || ()).0,
+            None => work.run(),
+        };
         match catch_unwind(AssertUnwindSafe(|| self.pool().install(task))) {
             // It may have been accepted, and then dropped.
             Ok(Err(_)) => self.lose_count(),

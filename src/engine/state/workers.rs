@@ -229,11 +229,23 @@ impl Workers {
         }
     }
 
+    /// Workers that were borrowed before an adopted pool shrank. They may never get a thread.
+    #[inline]
+    fn surplus(&self) -> usize {
+        self.of(Source::Lent).saturating_sub(self.size.threads)
+    }
+
+    /// The searchers that can be counted on.
+    #[inline]
+    fn searching(&self) -> usize {
+        self.count(Role::Searching).saturating_sub(self.surplus())
+    }
+
     /// Whether one more searcher is possible, and would be called if enough tasks were ready.
     #[inline]
     fn could_call(&self) -> bool {
-        let (searching, limit) = (self.count(Role::Searching), self.limit());
-        let may_start = self.len() < limit && !self.was_refused;
+        let (searching, limit) = (self.searching(), self.limit());
+        let may_start = self.len() - self.surplus() < limit && !self.was_refused;
         searching < self.enough_searchers()
             && self.count(Role::Working) + searching < limit
             && (!self.asleep.is_empty() || may_start)
@@ -242,7 +254,7 @@ impl Workers {
     /// A worker to get on its way, if these `ready` tasks need one more.
     #[inline]
     pub(crate) fn next_call(&mut self, ready: usize) -> Option<Call> {
-        let searching = self.count(Role::Searching);
+        let searching = self.searching();
         if ready <= searching || !self.could_call() {
             return None;
         }
@@ -259,7 +271,7 @@ impl Workers {
     #[inline]
     pub(crate) fn allowance(&self, ready: usize) -> u64 {
         match self.could_call() {
-            true => self.count(Role::Searching).saturating_sub(ready) as u64,
+            true => self.searching().saturating_sub(ready) as u64,
             false => u64::MAX,
         }
     }

@@ -150,7 +150,7 @@ impl Graph {
         holds.map(|&(_, activity, id)| (activity, id, self.waiters[&id].kind == Kind::Future))
     }
 
-    /// If the waiter `start` is in a circle, gives one waiter the remedy, and says whom to wake.
+    /// If the waiter `start` is in a circle or waits for one, gives one waiter the remedy, and says whom to wake.
     ///
     /// A future that `has_lasted` is taken at its word, but only for a remedy of its own, which it
     /// applies if it is really polled again.
@@ -170,8 +170,9 @@ impl Graph {
     fn find_remedy(&self, start: u64, has_lasted: bool) -> Option<(u64, Remedy)> {
         let holds = &self.waiters.get(&start)?.holds;
         let (mut open, mut reached) = (vec![start], BTreeSet::new());
-        let (mut remedies, mut is_guess) = (Vec::new(), false);
+        let (mut remedies, mut is_guess, mut last) = (Vec::new(), false, start);
         while let Some(id) = open.pop() {
+            last = id;
             let waiter = &self.waiters[&id];
             if let Goal::Drain(pools) = waiter.goal {
                 // A drain needs all its tasks to end, so one that waits for it makes a circle.
@@ -188,8 +189,11 @@ impl Graph {
             let others = stuck.waiters.into_iter().filter(|&other| reached.insert(other));
             open.extend(others.filter(|&other| other != start));
         }
-        let mildest = remedies.into_iter().min_by_key(|(_, remedy)| remedy.severity());
-        match mildest.filter(|_| reached.contains(&start))? {
+        if !reached.contains(&start) {
+            // It waits for a circle of others, and those may be futures that nothing polls again.
+            return self.find_remedy(Some(last).filter(|&last| last != start)?, false);
+        }
+        match remedies.into_iter().min_by_key(|(_, remedy)| remedy.severity())? {
             (id, Remedy::Run(engine, task)) => {
                 Some((self.host(id, &engine), Remedy::Run(engine, task)))
             }

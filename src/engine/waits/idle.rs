@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use super::circles::{self, Goal, Pools, Waiting};
 use crate::backend::{JoinExcuse, PoolThread};
+use crate::engine::destructors;
 use crate::engine::running::context::{self, Activity};
 use crate::engine::state::{Awaits, Engine, Idleness, Locked, UserCode};
 use crate::job::SlotId;
@@ -38,6 +39,7 @@ impl BlockedOnPool {
     }
 
     pub(crate) fn for_drain_of(pools: Pools) -> Self {
+        destructors::excuse_current();
         let mut activities = context::activities();
         let innermost = activities.first().map(|(engine, _)| Arc::clone(engine));
         activities.retain(|(engine, _)| pools.contains(engine.id()));

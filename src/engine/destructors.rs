@@ -1,0 +1,56 @@
+//! The user code that the timer thread leaves to spare threads. A shutdown waits for the destructors
+//! among it, as it does for those of the tasks that it drops itself.
+
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+use super::state::{Engine, Locked, UserCode};
+use crate::sync::local;
+
+local! {
+    /// For the destructor that this thread is in. It is empty again before the thread ends.
+    static CURRENT: ManuallyDrop<RefCell<Option<Counted>>> = ManuallyDrop::new(RefCell::new(None));
+}
+
+/// A part of this pool's clean-up, until it is dropped.
+struct Counted(Arc<Engine>);
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        if !self.0.is_forked() {
+            self.0.cleanup().end();
+        }
+    }
+}
+
+pub(super) struct Due(UserCode, Option<Counted>);
+
+/// Releases the locks, and gives the user code that is due.
+pub(super) fn unlock_and_take(locked: Locked<'_>) -> Vec<Due> {
+    let engine = Arc::clone(locked.engine());
+    let count = || {
+        engine.cleanup().begin();
+        Counted(Arc::clone(&engine))
+    };
+    // Begun under the locks, so that a shutdown finds no gap between a drop and its destructor.
+    let _bridge = locked.has_user_code().then(count);
+    let due = |code: UserCode| {
+        let is_destructor = matches!(code, UserCode::Discard(_));
+        Due(code, is_destructor.then(count))
+    };
+    locked.unlock_and_take_user_code().into_iter().map(due).collect()
+}
+
+impl Due {
+    pub(super) fn run(self) {
+        CURRENT.with(|current| current.replace(self.1));
+        self.0.run();
+        excuse_current();
+    }
+}
+
+/// Stops counting the destructor that this thread is in, since it may itself wait for a shutdown.
+pub(super) fn excuse_current() {
+    drop(CURRENT.with(|current| current.take()));
+}
