@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use threadpool::ThreadPool;
@@ -12,30 +13,43 @@ use crate::sync::{Latch, after};
 /// How long each of a shrinking pool's idle threads is waited for. Busy ones leave by themselves.
 const SHRINK_WAIT: Duration = Duration::from_millis(250);
 
-impl Lender for ThreadPool {
+pub(crate) struct Adopted {
+    pool: ThreadPool,
+    /// Jobs of `end_idle_threads` that have not started. One can stay queued behind a long task.
+    queued_helpers: Arc<AtomicUsize>,
+}
+
+impl Adopted {
+    pub(crate) fn new(pool: ThreadPool) -> Self {
+        Self { pool, queued_helpers: Arc::default() }
+    }
+}
+
+impl Lender for Adopted {
     fn lend(&self, job: Box<dyn FnOnce() + Send>) {
-        self.execute(job);
+        self.pool.execute(job);
     }
 
     fn threads(&self) -> usize {
-        self.max_count()
+        self.pool.max_count()
     }
 
     /// A job becomes active before it stops being queued, so reading in this order misses none that
     /// was there. A job that queues another and ends between the reads shows in the second look.
     fn jobs(&self) -> usize {
-        let look = || self.queued_count() + self.active_count();
-        match look() {
+        let look = || self.pool.queued_count() + self.pool.active_count();
+        let jobs = match look() {
             0 => look(),
             jobs => jobs.min(look().max(1)),
-        }
+        };
+        jobs.saturating_sub(self.queued_helpers.load(SeqCst))
     }
 
     fn resize(&self, threads: usize) {
-        let before = self.max_count();
-        self.clone().set_num_threads(threads);
+        let before = self.pool.max_count();
+        self.pool.clone().set_num_threads(threads);
         // Busy threads may be left from an earlier size, and growing adds to them all the same.
-        let busy = self.active_count();
+        let busy = self.pool.active_count();
         let alive = before.max(busy) + threads.saturating_sub(before);
         end_idle_threads(self, alive - threads.max(busy));
     }
@@ -45,7 +59,7 @@ impl Lender for ThreadPool {
 /// threads busy. An idle pool would so keep all its threads, and get more each time it grows again.
 /// This keeps enough threads busy until `leaving` others have each run a job and exited. It takes one
 /// thread at a time, since the pool's other jobs may end at any moment.
-fn end_idle_threads(pool: &ThreadPool, mut leaving: usize) {
+fn end_idle_threads(Adopted { pool, queued_helpers }: &Adopted, mut leaving: usize) {
     struct SetOnDrop(Arc<Latch>);
 
     impl Drop for SetOnDrop {
@@ -61,7 +75,10 @@ fn end_idle_threads(pool: &ThreadPool, mut leaving: usize) {
         let [started, exited] = [(); 2].map(|()| Arc::new(Latch::new()));
         let is_to_stay = pool.active_count() < pool.max_count();
         let (start, exit, done) = (Arc::clone(&started), Arc::clone(&exited), Arc::clone(&done.0));
+        let queued = Arc::clone(queued_helpers);
+        queued.fetch_add(1, SeqCst);
         pool.execute(move || {
+            queued.fetch_sub(1, SeqCst);
             start.set();
             match is_to_stay {
                 true => _ = done.wait(None),

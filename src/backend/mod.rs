@@ -2,7 +2,7 @@
 //! of a `threadpool`. Intake, queue, books and drain are the engine's, whoever's thread a task runs on.
 
 #[cfg(feature = "threadpool")]
-mod adopted;
+pub(crate) mod adopted;
 #[cfg(feature = "rayon")]
 pub(crate) mod rayon;
 mod thread;

@@ -103,7 +103,8 @@ impl Registry {
         }
         // A forked child has none of these threads, and gets as many of its own.
         let in_a_child = PoolConfig::new().max_threads(pool.max_count());
-        let engine = table.add(engine::open(name, self.id, plan, Some(Arc::new(pool))))?;
+        let lender = Arc::new(crate::backend::adopted::Adopted::new(pool));
+        let engine = table.add(engine::open(name, self.id, plan, Some(lender)))?;
         self.keep_for_children(name, &in_a_child);
         Ok(Pool::new(engine))
     }
