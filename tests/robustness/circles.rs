@@ -274,6 +274,25 @@ fn a_task_that_shuts_down_does_not_wait_for_the_tasks_behind_its_key() {
 }
 
 #[test]
+fn a_task_that_shuts_down_does_not_wait_for_a_rescue_behind_its_key() {
+    each_backend(|_, backend| {
+        let (registry, gate, rescued) = (Registry::new(), Blocker::new(), Counter::new());
+        let pool = backend.named(&registry, "work", backend.config(2).on_shutdown(Discard));
+        let wait = gate.task();
+        let first = pool.task(move || (wait(), registry.shutdown_all_with(patient())).1);
+        let first = first.key("a").submit().unwrap();
+        gate.wait_for_arrivals(1);
+        let second = pool.task_with(rescued.clone(), |_| Ok::<_, String>(()));
+        second.rescue(|it, _| it.bump()).key("a").execute().unwrap();
+        gate.open();
+
+        let report = first.join().unwrap();
+        assert!(report.elapsed() < SLACK, "{report}");
+        assert_eq!((report.dropped(), report.rescued(), rescued.get()), (1, 1, 1));
+    });
+}
+
+#[test]
 fn a_workers_thread_local_destructor_can_drop_the_registry() {
     thread_local!(static LAST: RefCell<Option<OnDrop>> = const { RefCell::new(None) });
     watchdog(|| {

@@ -203,15 +203,17 @@ impl PoolState {
         }
     }
 
-    /// Whether tasks are queued that cannot start before the drain is over: those that wait for it
+    /// Whether tasks or rescues cannot start before the drain is over: those that wait for it
     /// hold their keys, or every thread that is to be had.
     pub(crate) fn is_blocked_by_drain(&self) -> bool {
         let queued = self.queue.len();
         let lacks_threads = self.workers.are_all_held() && self.excused(Awaits::Idle) == 0;
+        let are_behind_keys = self.rescues.are_behind_keys();
+        let rescues = if are_behind_keys { 0 } else { self.rescues.pending() };
         let lacks_keys = queued == self.queue.keys().waiting()
-            && self.running() + self.rescues.pending() <= self.excused(Awaits::Drain)
+            && self.running() + rescues <= self.excused(Awaits::Drain)
             && !self.rescues.expects_batch();
-        queued > 0 && (lacks_threads || lacks_keys)
+        queued > 0 && lacks_threads || (queued > 0 || are_behind_keys) && lacks_keys
     }
 
     #[cold]

@@ -38,6 +38,11 @@ impl Rescues {
         self.booked - self.returned
     }
 
+    /// Whether some are pending, and all of those wait for the holders of their keys.
+    pub(crate) fn are_behind_keys(&self) -> bool {
+        self.pending() > 0 && !self.has_due() && self.threads == 0
+    }
+
     /// Two counts that only grow, but for `batches`, and are equal if no rescue is to come.
     pub(crate) fn begun_and_done(&self) -> (u64, u64) {
         (self.booked + self.batches, self.returned)

@@ -106,9 +106,9 @@ impl Search<'_, '_> {
     fn everything(&mut self) -> bool {
         let (queue, running) = (&self.locked.queue, self.locked.running() as usize);
         let could_start = queue.len() > queue.keys().waiting();
-        // A rescue that is neither due nor running is behind the holder of its key, and depends on that.
+        // A rescue that is behind a key depends on the key's holder, which is among the tasks.
         let rescues = &self.locked.rescues;
-        let has_rescues = rescues.pending() > 0 && (rescues.has_due() || rescues.threads() > 0);
+        let has_rescues = rescues.pending() > 0 && !rescues.are_behind_keys();
         // The threads come first, since they are few and tracked futures may be a million.
         (!could_start || self.threads())
             && self.all_wait(TASKS, running)
