@@ -34,10 +34,11 @@ pub(super) fn unlock_and_take(locked: Locked<'_>) -> Vec<Due> {
         Counted(Arc::clone(&engine))
     };
     // Begun under the locks, so that a shutdown finds no gap between a drop and its destructor.
-    let _bridge = locked.has_user_code().then(count);
+    // One that is over has made its report.
+    let bridge = (locked.has_user_code() && !locked.stage().is_over()).then(count);
     let due = |code: UserCode| {
         let is_destructor = matches!(code, UserCode::Discard(_));
-        Due(code, is_destructor.then(count))
+        Due(code, (is_destructor && bridge.is_some()).then(count))
     };
     locked.unlock_and_take_user_code().into_iter().map(due).collect()
 }
