@@ -5,36 +5,23 @@ use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use super::state::{Engine, Locked, UserCode};
+use super::cleanup_guard::CleanupGuard;
+use super::state::{Locked, UserCode};
 use crate::sync::local;
 
 local! {
     /// For the destructor that this thread is in. It is empty again before the thread ends.
-    static CURRENT: ManuallyDrop<RefCell<Option<Counted>>> = ManuallyDrop::new(RefCell::new(None));
+    static CURRENT: ManuallyDrop<RefCell<Option<CleanupGuard>>> = ManuallyDrop::new(RefCell::new(None));
 }
 
-/// A part of this pool's clean-up, until it is dropped.
-struct Counted(Arc<Engine>);
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        if !self.0.is_forked() {
-            self.0.cleanup().end();
-        }
-    }
-}
-
-pub(super) struct Due(UserCode, Option<Counted>);
+pub(super) struct Due(UserCode, Option<CleanupGuard>);
 
 /// Releases the locks, and gives the user code that is due.
 pub(super) fn unlock_and_take(locked: Locked<'_>) -> Vec<Due> {
     let engine = Arc::clone(locked.engine());
-    let count = || {
-        engine.cleanup().begin();
-        Counted(Arc::clone(&engine))
-    };
+    let count = || CleanupGuard::new(&engine);
     // Begun under the locks, so that a shutdown finds no gap between a drop and its destructor.
-    // One that is over has made its report.
+    // A pool that is over has made its report.
     let bridge = (locked.has_user_code() && !locked.stage().is_over()).then(count);
     let due = |code: UserCode| {
         let is_destructor = matches!(code, UserCode::Discard(_));

@@ -9,7 +9,7 @@
 //! | `waits/`                        | Joining a task, waiting for a pool, breaking circles      |
 //! | `workers/`, `rescuer`, `alarm`  | What the pool's threads, and the timer thread, do         |
 //! | `close`, `sweep`                | The pool's steps in a shutdown                            |
-//! | `destructors`                   | Those of expired tasks, which a shutdown waits for        |
+//! | `destructors`, `cleanup_guard`  | Clean-up on spare threads, which a shutdown waits for     |
 //! | `configure`, `inspect`          | Changing a live pool, and looking at it                   |
 //! | `running/`                      | Which task this thread is in; tasks that no worker runs   |
 //! | `end`                           | The one way out                                           |
@@ -21,6 +21,7 @@
 
 pub(crate) mod admission;
 mod alarm;
+pub(crate) mod cleanup_guard;
 pub(crate) mod close;
 pub(crate) mod configure;
 mod destructors;

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use crate::engine::cleanup_guard::CleanupGuard;
 use crate::engine::close::{self, Exits, Leftovers};
 use crate::engine::{Cleanup, Destructor, Engine, Sweep, UserCode, sandbox};
 use crate::spare;
@@ -65,33 +66,13 @@ fn still_abandoned() -> Guard<'static, Vec<Arc<Engine>>> {
     pools
 }
 
-/// Clean-up for one pool, which is under way until this is dropped.
-struct CleanupGuard(Arc<Engine>);
-
-impl CleanupGuard {
-    fn new(engine: &Arc<Engine>) -> Arc<Self> {
-        engine.cleanup().begin();
-        Arc::new(Self(Arc::clone(engine)))
-    }
-
-    fn run(&self, user_code: impl FnOnce()) {
-        sandbox::within(&self.0, user_code);
-    }
-}
-
-impl Drop for CleanupGuard {
-    fn drop(&mut self) {
-        self.0.cleanup().end();
-    }
-}
-
 /// Something to do for one pool.
 type Guarded<T> = (T, Arc<CleanupGuard>);
 
 pub(super) fn dispose<'a>(steps: impl Iterator<Item = (&'a Arc<Engine>, Leftovers)>) {
     let (mut user_code, mut sweeps, mut exits) = (Vec::new(), Vec::new(), Vec::new());
     for (engine, leftovers) in steps {
-        let guard = CleanupGuard::new(engine);
+        let guard = Arc::new(CleanupGuard::new(engine));
         user_code.extend(leftovers.user_code.into_iter().map(|it| (it, Arc::clone(&guard))));
         sweeps.extend(leftovers.sweep.map(|it| (it, Arc::clone(&guard))));
         exits.extend(leftovers.exits.map(|it| (it, guard)));
@@ -115,7 +96,11 @@ where
     I: IntoIterator<Item = UserCode, IntoIter: Send> + Send + 'static,
 {
     if !all.is_empty() {
-        spare::run(|| spare::for_each(flatten(all), |(code, guard)| guard.run(|| code.run())));
+        spare::run(|| {
+            spare::for_each(flatten(all), |(code, guard)| {
+                sandbox::within(guard.engine(), || code.run())
+            })
+        });
     }
 }
 
@@ -126,7 +111,7 @@ fn sweep(sweeps: Vec<Guarded<Sweep>>) {
     }
     let destructors = sweeps.into_iter().map(|(sweep, guard)| (sweep.into_destructors(), guard));
     spare::for_each(flatten(destructors.collect()), |(it, guard)| {
-        guard.run(|| Destructor::run(it))
+        sandbox::within(guard.engine(), || Destructor::run(it))
     });
 }
 
