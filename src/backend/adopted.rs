@@ -1,8 +1,8 @@
 //! A `threadpool::ThreadPool` as a lender.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use threadpool::ThreadPool;
@@ -17,11 +17,13 @@ pub(crate) struct Adopted {
     pool: ThreadPool,
     /// Jobs of `end_idle_threads` that have not started. One can stay queued behind a long task.
     queued_helpers: Arc<AtomicUsize>,
+    /// The pool's own size, once it has a stand-in.
+    own_threads: OnceLock<usize>,
 }
 
 impl Adopted {
     pub(crate) fn new(pool: ThreadPool) -> Self {
-        Self { pool, queued_helpers: Arc::default() }
+        Self { pool, queued_helpers: Arc::default(), own_threads: OnceLock::new() }
     }
 }
 
@@ -31,7 +33,8 @@ impl Lender for Adopted {
     }
 
     fn threads(&self) -> usize {
-        self.pool.max_count()
+        let threads = self.pool.max_count();
+        self.own_threads.get().map_or(threads, |&own| own)
     }
 
     /// A job becomes active before it stops being queued, so reading in this order misses none that
@@ -51,7 +54,22 @@ impl Lender for Adopted {
         // Busy threads may be left from an earlier size, and growing adds to them all the same.
         let busy = self.pool.active_count();
         let alive = before.max(busy) + threads.saturating_sub(before);
-        end_idle_threads(self, alive - threads.max(busy));
+        end_idle_threads(self, alive - threads);
+    }
+
+    fn add_stand_in(&self) {
+        let threads = self.pool.max_count();
+        if self.own_threads.set(threads).is_ok() {
+            self.pool.clone().set_num_threads(threads + 1);
+        }
+    }
+}
+
+impl Drop for Adopted {
+    fn drop(&mut self) {
+        if let Some(&threads) = self.own_threads.get() {
+            self.resize(threads);
+        }
     }
 }
 
@@ -59,7 +77,7 @@ impl Lender for Adopted {
 /// threads busy. An idle pool would so keep all its threads, and get more each time it grows again.
 /// This keeps enough threads busy until `leaving` others have each run a job and exited. It takes one
 /// thread at a time, since the pool's other jobs may end at any moment.
-fn end_idle_threads(Adopted { pool, queued_helpers }: &Adopted, mut leaving: usize) {
+fn end_idle_threads(Adopted { pool, queued_helpers, .. }: &Adopted, mut leaving: usize) {
     struct SetOnDrop(Arc<Latch>);
 
     impl Drop for SetOnDrop {
@@ -71,7 +89,8 @@ fn end_idle_threads(Adopted { pool, queued_helpers }: &Adopted, mut leaving: usi
     thread_local!(static AT_EXIT: RefCell<Option<SetOnDrop>> = const { RefCell::new(None) });
 
     let done = SetOnDrop(Arc::new(Latch::new()));
-    while leaving > 0 {
+    // Threads that are busy past the new size leave by themselves, unless they end side by side.
+    while leaving > pool.active_count().saturating_sub(pool.max_count()) {
         let [started, exited] = [(); 2].map(|()| Arc::new(Latch::new()));
         let is_to_stay = pool.active_count() < pool.max_count();
         let (start, exit, done) = (Arc::clone(&started), Arc::clone(&exited), Arc::clone(&done.0));

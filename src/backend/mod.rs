@@ -11,8 +11,9 @@ pub(crate) use thread::{JoinExcuse, PoolThread};
 
 /// A rayon pool.
 pub(crate) trait Broadcast: Send {
-    /// Has each thread call `job` with its number, when it next has nothing else to do. Never blocks.
-    fn broadcast(&self, job: fn(usize));
+    /// Has each thread call `job` with `key` and its own number, when it next has nothing else to do.
+    /// Never blocks.
+    fn broadcast(&self, key: usize, job: fn(usize, usize));
 }
 
 /// Threads that the application made, and may go on using directly.
@@ -26,4 +27,7 @@ pub(crate) trait Lender: Send + Sync {
     fn jobs(&self) -> usize;
 
     fn resize(&self, threads: usize);
+
+    /// Adds one thread, which `threads` does not count, for as long as this lender lives.
+    fn add_stand_in(&self);
 }

@@ -13,21 +13,21 @@ use super::Broadcast;
 use crate::contain::{self, Culprit};
 
 impl Broadcast for ThreadPool {
-    fn broadcast(&self, job: fn(usize)) {
-        self.spawn_broadcast(move |thread| job(thread.index()));
+    fn broadcast(&self, key: usize, job: fn(usize, usize)) {
+        self.spawn_broadcast(move |thread| job(key, thread.index()));
     }
 }
 
 /// Builds the pool. `spawn` starts each thread, and the first `workers` of them run `work`.
 pub(crate) fn start(
     pool: &str,
-    workers: usize,
+    (workers, stealers): (usize, usize),
     spawn: impl FnMut(ThreadBuilder) -> io::Result<()>,
     work: impl Fn(usize) + Send + Sync + 'static,
 ) -> Option<ThreadPool> {
     let pool = pool.to_owned();
     ThreadPoolBuilder::new()
-        .num_threads(2 * workers - 1)
+        .num_threads(workers + stealers)
         // Without a handler, a panic in a bare `rayon::spawn` aborts the process.
         .panic_handler(move |payload| {
             let what = format!("pool \"{pool}\": a `rayon::spawn` job");

@@ -11,6 +11,7 @@ use super::state::{Awaits, Engine, Idleness, Locked, PoolState, Source, UserCode
 use super::sweep::Sweep;
 use crate::backend::PoolThread;
 use crate::config::OnShutdown;
+use crate::contain::contain;
 use crate::job::{Awaited, Callback, Resolution, SlotId};
 use crate::ledger::{Books, Ending, Period};
 use crate::sync::{HotGuard, Unparker, unique_id};
@@ -51,10 +52,11 @@ impl Exits {
 /// The two sums that tell whether a set of pools is quiet.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Progress {
-    /// Tasks and rescues that have finished or are excused, less the foreign jobs of an adopted pool.
+    /// Tasks and rescues that have finished or been excused, less the foreign jobs of an adopted pool.
     pub(crate) done: i128,
+    /// Those that have been accepted. One that goes on after an excuse counts again.
     pub(crate) begun: i128,
-    /// Whether the waker will be woken. Foreign jobs end without a word.
+    /// Whether the waker will be woken. Foreign jobs end without a word, and excuses lapse so.
     pub(crate) will_wake: bool,
 }
 
@@ -133,12 +135,16 @@ fn collect(mut locked: Locked<'_>, mut user_code: Vec<Later>) -> Leftovers {
 pub(crate) fn progress(engine: &Arc<Engine>, waker: Option<(u64, &Waker)>) -> Progress {
     let mut locked = lock(engine);
     let (rescues, rescues_done) = locked.rescues.begun_and_done();
-    let begun = i128::from(locked.accepted + rescues);
+    let (excused, resumed) = locked.excuses.begun_and_ended();
+    let begun = i128::from(locked.accepted + rescues + resumed);
     let mut progress = Progress { done: begun, begun, will_wake: false };
     if !locked.stage().is_over() {
-        let done = i128::from(locked.finished() + rescues_done + locked.excused(Awaits::Drain));
-        progress.done = done - i128::from(foreign_jobs(&locked));
-        progress.will_wake = done < begun;
+        let done = i128::from(locked.finished() + rescues_done + excused);
+        progress = Progress {
+            done: done - i128::from(foreign_jobs(&locked)),
+            begun: begun + i128::from(locked.excuses.lapsed()),
+            will_wake: done < begun,
+        };
     }
     if let Some((ticket, waker)) = waker.filter(|_| progress.will_wake) {
         locked.idle_waiters.join(Idleness::Drained, ticket, waker.clone());
@@ -147,11 +153,17 @@ pub(crate) fn progress(engine: &Arc<Engine>, waker: Option<(u64, &Waker)>) -> Pr
     progress
 }
 
-/// Drops the queue if it is behind tasks that wait for the drain, since it could never run.
-pub(crate) fn drop_if_blocked(engine: &Arc<Engine>) -> Option<Leftovers> {
+/// Deals with what is behind tasks that wait for the drain. An adopted pool gets a thread for its
+/// foreign jobs. A queue that could never run is dropped.
+pub(crate) fn unblock(engine: &Arc<Engine>) -> Option<Leftovers> {
     let mut locked = lock(engine);
     if !locked.is_blocked_by_drain() {
+        let lender = locked.lender.clone().filter(|_| holds_up_lent_jobs(&locked));
         crate::spare::run_all(locked.unlock_and_take_user_code(), UserCode::run);
+        if let Some(lender) = lender {
+            // `threadpool` panics if the system refuses a thread.
+            contain("adding a thread to an adopted pool", || lender.add_stand_in());
+        }
         return None;
     }
     drop_queue(&mut locked);
@@ -241,9 +253,9 @@ pub(crate) fn abandon(engine: &Arc<Engine>) -> Leftovers {
 
     let mut threads = locked.workers.threads_to_join(|it| busy_workers.binary_search(&it).is_ok());
     // Rayon's threads exit together, and only when none of them has a task.
-    threads.extend(locked.rayon.threads.iter().filter(|_| busy_workers.is_empty()).cloned());
+    threads.extend(locked.rayon.main_threads().iter().filter(|_| busy_workers.is_empty()).cloned());
     let lender = locked.lender.take().map(|lender| Box::new(lender) as Box<dyn Send>);
-    let rayon = locked.rayon.pool.take().map(|pool| pool as Box<dyn Send>);
+    let rayon = locked.rayon.take_main_handle().map(|pool| pool as Box<dyn Send>);
     let owners: Vec<_> = rayon.into_iter().chain(lender).collect();
     let sleepers: Vec<_> = locked.workers.sleepers().collect();
     // Another shutdown may be waiting for this pool.
@@ -282,9 +294,22 @@ pub(crate) fn account(engine: &Engine) -> (Books, u64) {
 /// shutdown does not count, if it is known to be one.
 fn foreign_jobs(locked: &Locked<'_>) -> u64 {
     let (engine, ours) = (locked.engine(), locked.workers.of(Source::Lent));
-    let is_foreign_job = context::home() == Some(engine.id()) && !context::is_in(engine);
     let jobs = locked.lender.as_ref().map_or(0, |lender| lender.jobs());
-    jobs.saturating_sub(ours + usize::from(is_foreign_job)) as u64
+    jobs.saturating_sub(ours + usize::from(is_in_foreign_job(engine))) as u64
+}
+
+/// Whether every thread of an adopted pool waits for the drain, with jobs behind it that no stand-in
+/// of our own will run. Foreign jobs have their turn after our tasks, so that the pool's limit holds.
+fn holds_up_lent_jobs(locked: &Locked<'_>) -> bool {
+    let is_foreign = is_in_foreign_job(locked.engine());
+    let held = locked.workers.held(Awaits::Drain) + usize::from(is_foreign);
+    let has_jobs =
+        if locked.is_idle(Idleness::Drained) { foreign_jobs(locked) > 0 } else { is_foreign };
+    held >= locked.workers.size().threads && has_jobs
+}
+
+fn is_in_foreign_job(engine: &Engine) -> bool {
+    context::home() == Some(engine.id()) && !context::is_in(engine)
 }
 
 /// A future's wait for the close of intake.

@@ -137,7 +137,7 @@ impl<'a> Driver<'a> {
         // One busy pool is answer enough, so the driver sleeps until that one wakes it.
         let waker = Waker::from(self.parker.unparker());
         while let Some(pool) = self.suspects.last() {
-            cleanup::dispose(close::drop_if_blocked(pool).map(|it| (pool, it)).into_iter());
+            cleanup::dispose(close::unblock(pool).map(|it| (pool, it)).into_iter());
             match close::progress(pool, Some((self.ticket, &waker))) {
                 progress if progress.done == progress.begun => drop(self.suspects.pop()),
                 progress if progress.will_wake => return Look::Busy,
@@ -180,16 +180,23 @@ impl<'a> Driver<'a> {
     /// Says for each pool whether its clean-up was done in time.
     fn wait_for_cleanup(&mut self, pools: &[Arc<Engine>]) -> Vec<bool> {
         let mut limit = self.limit(CLEANUP_SLACK);
-        // The last pool is cleaned up last, so this order mostly sleeps just once.
-        for pool in pools.iter().rev() {
+        let mut wait = |pool: &Arc<Engine>| {
             // In slices, since the schedule may be hurried, and progress is due meanwhile.
-            while !pool.cleanup().wait(earliest(limit, after(CLEANUP_SLICE))) && !has_passed(limit)
-            {
+            while !pool.cleanup().wait(earliest(limit, after(CLEANUP_SLICE))) {
+                if has_passed(limit) {
+                    return false;
+                }
                 limit = earliest(limit, self.limit(CLEANUP_SLACK));
                 self.log_progress();
             }
-        }
-        pools.iter().map(|pool| pool.cleanup().is_done()).collect()
+            true
+        };
+        // The last pool is cleaned up last, so this order mostly sleeps just once.
+        let were_done: Vec<_> = pools.iter().rev().map(&mut wait).collect();
+        // Once done is done: another shutdown of the pool, or a task that has waited for this one,
+        // may have begun some of its own since.
+        let were_done = were_done.into_iter().rev();
+        pools.iter().zip(were_done).map(|(pool, was)| was || pool.cleanup().is_done()).collect()
     }
 
     fn report(&mut self, pools: &[Arc<Engine>]) -> ShutdownReport {

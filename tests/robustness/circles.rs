@@ -6,7 +6,7 @@ use std::thread;
 
 use futures_lite::future::block_on;
 use pool_factory::OnShutdown::Discard;
-use pool_factory::{JoinError, Pool, PoolConfig, Registry, TaskHandle};
+use pool_factory::{JoinError, Pool, PoolConfig, Registry, TaskHandle, task};
 
 use crate::support::*;
 use crate::{Call, each_backend, inside};
@@ -289,6 +289,72 @@ fn a_task_that_shuts_down_does_not_wait_for_a_rescue_behind_its_key() {
         let report = first.join().unwrap();
         assert!(report.elapsed() < SLACK, "{report}");
         assert_eq!((report.dropped(), report.rescued(), rescued.get()), (1, 1, 1));
+    });
+}
+
+#[test]
+fn a_task_that_goes_on_after_waiting_for_one_that_shuts_down_is_drained() {
+    each_backend(|_, backend| {
+        for _ in 0..20 {
+            let (registry, gate) = (Registry::new(), Blocker::new());
+            let (pool, other, wait) =
+                (backend.pool(&registry, 2), registry.get("other"), gate.task());
+            let first = other.submit(move || (wait(), registry.shutdown_all_with(patient())).1);
+            // This gives up when it next looks for a circle, and its joiner is excused by then.
+            let between = pool.submit(move || other.wait_idle()).unwrap();
+            let last = move || {
+                task::wait_draining(HOUR);
+                between.join().unwrap();
+                thread::sleep(ms(1));
+            };
+            pool.execute(last).unwrap();
+            thread::sleep(ms(8));
+            gate.open();
+            let report = first.unwrap().join().unwrap();
+            assert_eq!((report.drained(), report.abandoned()), (2, 0), "{report}");
+        }
+    });
+}
+
+#[cfg(feature = "threadpool")]
+#[test]
+fn an_adopted_pools_only_thread_can_shut_down_with_jobs_behind_it() {
+    for is_task in [true, false] {
+        watchdog(move || {
+            let (registry, own) = (Registry::new(), threadpool::ThreadPool::new(1));
+            let pool = registry.adopt("work", own.clone()).unwrap();
+            inside(&pool, |_| ());
+            let (gate, ran, (sender, report)) = (Blocker::new(), Counter::new(), mpsc::channel());
+            let wait = gate.task();
+            let shut_down = move || (wait(), sender.send(registry.shutdown_all_with(patient()))).0;
+            if is_task {
+                pool.execute(shut_down).unwrap()
+            } else {
+                own.execute(shut_down)
+            }
+            gate.wait_for_arrivals(1);
+            pool.execute(ran.task()).unwrap();
+            own.execute(ran.task());
+            gate.open();
+            let report = report.recv().unwrap();
+            assert!(report.is_clean() && report.elapsed() < SLACK, "{report}");
+            assert_eq!((ran.get(), own.max_count()), (2, 1));
+        });
+    }
+}
+
+#[cfg(feature = "threadpool")]
+#[test]
+fn a_job_that_is_left_from_resizing_an_adopted_pool_is_no_lost_work() {
+    watchdog(|| {
+        let registry = Registry::new();
+        let pool = registry.adopt("work", threadpool::ThreadPool::new(2)).unwrap();
+        let _stuck = occupy(&pool, 2);
+        // The new thread finds the pool busy and leaves, so nothing takes the job that would end it.
+        for threads in [1, 2] {
+            registry.configure("work", PoolConfig::new().threads(threads)).unwrap();
+        }
+        assert_eq!(registry.shutdown_all_with(options(0, 0)).abandoned(), 2);
     });
 }
 

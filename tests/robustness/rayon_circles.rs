@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Instant;
 
-use pool_factory::{Pool, PoolConfig, Registry};
+use pool_factory::{Pool, PoolConfig, Registry, task};
 use rayon::prelude::*;
 
 use crate::support::*;
@@ -147,4 +147,38 @@ fn a_bare_spawn_can_join_a_task_and_drop_the_registry() {
             assert!(took.recv().unwrap() < SLACK);
         });
     }
+}
+
+#[test]
+fn a_piece_of_a_task_that_runs_past_the_limit_can_wait_for_its_own_pool() {
+    with_cpu(100, |_, cpu| {
+        for call in Call::ALL {
+            let arrived = Counter::new();
+            let on_each_worker = [(); 2].map(|()| {
+                let (own, both) = (cpu.clone(), meet(&arrived, 2));
+                // An awaited task gets a new thread, if all workers wait.
+                let task = move || {
+                    both();
+                    Call::Await.on(&own.clone(), move || stolen(|| call.on(&own, || 7)))
+                };
+                cpu.submit(task).unwrap()
+            });
+            assert_eq!(on_each_worker.map(|handle| handle.join().unwrap()), [7, 7], "{call:?}");
+        }
+    });
+}
+
+#[test]
+fn the_pieces_of_a_stand_in_belong_to_its_pool() {
+    watchdog(|| {
+        let registry = Arc::new(Registry::new());
+        let cpu = pool_with(&registry, "cpu", PoolConfig::compute().threads(1));
+        let report = inside(&cpu, move |own| {
+            let follow_up = own.clone();
+            let piece = move || task::wait_draining(HOUR) && Call::Join.on(&follow_up, || 7) == 7;
+            own.execute(|| assert!(stolen(piece))).unwrap();
+            registry.shutdown_all()
+        });
+        assert!(report.drained() == 2 && report.elapsed() < SLACK, "{report}");
+    });
 }

@@ -246,11 +246,11 @@ impl<'a> Sender<'a> {
     #[cfg(feature = "rayon")]
     fn install(&mut self) {
         let mut work = self.scoped_work();
-        // The other half is there to be stolen. An extra thread would hand both to rayon's global
-        // pool, whose waits are not the pool's own.
-        let task = || match rayon::current_thread_index() {
-            Some(_) => rayon::join(|| work.run(), || ()).0,
-            None => work.run(),
+        // Either half may be the one that another thread steals.
+        let is_first = self.rng.bool();
+        let task = || match is_first {
+            true => rayon::join(|| work.run(), || ()).0,
+            false => rayon::join(|| (), || work.run()).1,
         };
         match catch_unwind(AssertUnwindSafe(|| self.pool().install(task))) {
             // It may have been accepted, and then dropped.

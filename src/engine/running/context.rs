@@ -213,17 +213,15 @@ pub(crate) fn note_pending_future() {
     for_each_slot(|_, _, slot| slot.notes().has_pending_future = true);
 }
 
-/// Notes that the rayon thread with this number, which is the caller, has found nothing else to do.
-pub(crate) fn answer_probe(thread: usize) {
+/// Notes that the caller, which is this `thread` of the rayon pool `key`, has found nothing else to do.
+pub(crate) fn answer_probe(key: usize, thread: usize) {
     let Some((engine, _)) = activities().pop() else { return };
     let (cpu_time, mut tasks) = (cpu_time(), Vec::new());
     for_each_slot(|of, id, slot| {
         slot.notes().has_answered_probe = true;
         tasks.extend((of.id() == engine.id()).then_some(id));
     });
-    let mut state = engine.state().lock();
-    let is_stealer = thread >= state.workers.size().threads;
-    state.rayon.note_answer(thread, cpu_time, is_stealer, tasks);
+    engine.state().lock().rayon.note_answer((key, thread), cpu_time, tasks);
 }
 
 pub(crate) fn set_label(label: String) {

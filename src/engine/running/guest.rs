@@ -6,6 +6,7 @@ use std::task::Waker;
 use std::thread;
 
 use super::context::{self, Activity, Frame};
+use super::with_rayon;
 use crate::backend::PoolThread;
 use crate::engine::state::{Engine, Locked};
 use crate::engine::{end, sandbox};
@@ -149,11 +150,14 @@ pub(in crate::engine) fn run_on_new_thread(mut locked: Locked<'_>, task: TaskRef
             false => guard.finish(Ran::Skipped(Ending::Overdue)),
         }
     };
-    let (id, own, theirs) = (engine.id(), Arc::clone(engine), run.clone());
+    let (pool, own, theirs) = (Arc::clone(engine), Arc::clone(engine), run.clone());
     let pause = move |delay| !own.stopped().wait(after(delay));
     let work = move |has_started| {
-        context::set_home(id);
-        theirs(has_started);
+        context::set_home(pool.id());
+        match has_started {
+            true => with_rayon(&pool, index, move || theirs(true)),
+            false => theirs(false),
+        }
     };
     match thread.spawn(&setup, (engine.name(), index), pause, work) {
         Ok(()) => Locked::new(engine).workers.add_other_thread(thread),

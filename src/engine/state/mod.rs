@@ -3,6 +3,7 @@
 mod cleanup;
 mod deferred;
 mod engine;
+mod excuses;
 mod inbox;
 mod locked;
 mod numbered;
@@ -18,6 +19,7 @@ pub(crate) use cleanup::Cleanup;
 pub(crate) use deferred::UserCode;
 pub(super) use engine::EntryPoints;
 pub(crate) use engine::{Engine, Identity, Terms};
+pub(super) use excuses::Condition;
 pub(super) use inbox::Inbox;
 pub(super) use locked::Locked;
 pub(super) use pool_state::PoolState;

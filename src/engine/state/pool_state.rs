@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::excuses::Excuses;
 use super::rayon::RayonThreads;
 use super::rescues::Rescues;
 use super::slots::Slots;
@@ -56,8 +57,7 @@ pub(crate) struct PoolState {
     pub(crate) room_waiters: RoomWaiters,
     pub(crate) idle_waiters: IdleWaiters,
     pub(crate) close_waiters: BTreeMap<u64, std::task::Waker>,
-    /// Running tasks and rescues that are themselves waiting for this pool, by `Awaits`.
-    excused: [u64; 2],
+    pub(crate) excuses: Excuses,
     pub(crate) rescues: Rescues,
 
     /// Keys of which the drain has dropped a task, and how. Their later tasks go the same way.
@@ -93,7 +93,7 @@ impl PoolState {
             room_waiters: RoomWaiters::default(),
             idle_waiters: IdleWaiters::default(),
             close_waiters: BTreeMap::new(),
-            excused: [0; 2],
+            excuses: Excuses::default(),
             rescues: Rescues::default(),
             dropped_keys: BTreeMap::new(),
             dropped: Vec::new(),
@@ -172,7 +172,7 @@ impl PoolState {
     #[inline]
     pub(crate) fn room(&self) -> u64 {
         // A task that waits for the drain must not hold a place that the drain waits for.
-        let bound = self.bound().saturating_add(self.excused(Awaits::Drain));
+        let bound = self.bound().saturating_add(self.excuses.count(Awaits::Drain));
         if self.has_too_many_rescues() { 0 } else { bound.saturating_sub(self.unfinished()) }
     }
 
@@ -180,24 +180,14 @@ impl PoolState {
         self.queue.keys().tasks_of(key) >= self.plan.key_capacity
     }
 
-    #[inline]
-    pub(crate) fn excused(&self, awaits: Awaits) -> u64 {
-        self.excused[awaits as usize]
-    }
-
-    pub(crate) fn note_excused(&mut self, awaits: Awaits, is_excused: bool) {
-        let count = &mut self.excused[awaits as usize];
-        *count = if is_excused { *count + 1 } else { *count - 1 };
-    }
-
     pub(crate) fn is_idle(&self, idleness: Idleness) -> bool {
         let (rescues, rescues_done) = self.rescues.begun_and_done();
         let left = self.unfinished() + rescues - rescues_done;
-        let drain = self.excused(Awaits::Drain);
+        let drain = self.excuses.count(Awaits::Drain);
         match idleness {
             Idleness::Whole => left == 0,
             Idleness::ButForWaiters => {
-                self.queue.len() == 0 && left <= drain + self.excused(Awaits::Idle)
+                self.queue.len() == 0 && left <= drain + self.excuses.count(Awaits::Idle)
             }
             Idleness::Drained => left <= drain,
         }
@@ -207,11 +197,11 @@ impl PoolState {
     /// hold their keys, or every thread that is to be had.
     pub(crate) fn is_blocked_by_drain(&self) -> bool {
         let queued = self.queue.len();
-        let lacks_threads = self.workers.are_all_held() && self.excused(Awaits::Idle) == 0;
+        let lacks_threads = self.workers.are_all_held() && self.excuses.count(Awaits::Idle) == 0;
         let are_behind_keys = self.rescues.are_behind_keys();
         let rescues = if are_behind_keys { 0 } else { self.rescues.pending() };
         let lacks_keys = queued == self.queue.keys().waiting()
-            && self.running() + rescues <= self.excused(Awaits::Drain)
+            && self.running() + rescues <= self.excuses.count(Awaits::Drain)
             && !self.rescues.expects_batch();
         queued > 0 && lacks_threads || (queued > 0 || are_behind_keys) && lacks_keys
     }

@@ -1,4 +1,5 @@
-//! The threads of a compute pool, and which of them wait inside rayon.
+//! The threads of a compute pool, and which of them wait inside rayon. They form one rayon pool, and
+//! each thread past the limit brings another.
 //!
 //! A task that waits for a stolen piece does so inside rayon, where the graph of waits cannot see it.
 //! But only a thread that is there, with no job of its own left, takes its part of a broadcast. So a
@@ -9,6 +10,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
+
+use slab::Slab;
 
 use crate::backend::{Broadcast, PoolThread};
 use crate::clock::Time;
@@ -32,47 +35,99 @@ struct Answer {
     cpu_time: Duration,
     /// How many answers in a row have found that the thread had been idle.
     idle_spells: u64,
-    /// Whether the thread is no worker, and only steals pieces.
-    is_stealer: bool,
     /// The tasks that it was in.
     tasks: Vec<SlotId>,
 }
 
-#[derive(Default)]
-pub(crate) struct RayonThreads {
+/// One rayon pool.
+struct RayonPool {
     /// Dropping it lets the threads exit.
-    pub(crate) pool: Option<Box<dyn Broadcast>>,
-    pub(crate) threads: Vec<Arc<PoolThread>>,
+    handle: Option<Box<dyn Broadcast>>,
+    threads: Vec<Arc<PoolThread>>,
+    /// The threads from this number on only steal pieces.
+    first_stealer: usize,
     /// The latest of each thread.
     answers: BTreeMap<usize, Answer>,
+}
+
+#[derive(Default)]
+pub(crate) struct RayonThreads {
+    pools: Slab<RayonPool>,
+    /// The key of the one that has the pool's regular workers.
+    main: Option<usize>,
     last_probe: Time,
     /// A count of finished tasks, and when it was first seen.
     progress: (u64, Time),
 }
 
+#[cfg(feature = "rayon")]
 impl RayonThreads {
-    /// Has each idle thread call `answer` with its number, if a probe is due.
-    pub(crate) fn probe(&mut self, now: Time, finished: u64, answer: fn(usize)) {
+    /// The first `workers` of the `threads` run tasks. Gives the key of the rayon pool.
+    pub(crate) fn add(
+        &mut self,
+        handle: Box<dyn Broadcast>,
+        threads: Vec<Arc<PoolThread>>,
+        workers: usize,
+    ) -> usize {
+        let (handle, answers) = (Some(handle), BTreeMap::new());
+        self.pools.insert(RayonPool { handle, threads, first_stealer: workers, answers })
+    }
+
+    pub(crate) fn set_main(&mut self, key: usize) {
+        self.main = Some(key);
+    }
+
+    /// Its threads must have left rayon.
+    pub(crate) fn remove(&mut self, key: usize) {
+        self.pools.remove(key);
+    }
+}
+
+impl RayonThreads {
+    /// Dropping the result lets the threads of that rayon pool exit.
+    pub(crate) fn take_handle(&mut self, key: usize) -> Option<Box<dyn Broadcast>> {
+        self.pools[key].handle.take()
+    }
+
+    pub(crate) fn take_main_handle(&mut self) -> Option<Box<dyn Broadcast>> {
+        self.take_handle(self.main?)
+    }
+
+    pub(crate) fn main_threads(&self) -> &[Arc<PoolThread>] {
+        self.main.map_or(&[], |key| &self.pools[key].threads)
+    }
+
+    /// The threads that exit together with this one.
+    pub(crate) fn threads_with(&self, thread: &Arc<PoolThread>) -> Vec<Arc<PoolThread>> {
+        let mut groups = self.pools.iter().map(|(_, pool)| &pool.threads);
+        let group = groups.find(|threads| threads.iter().any(|it| Arc::ptr_eq(it, thread)));
+        group.cloned().unwrap_or_default()
+    }
+
+    /// Has each idle thread call `answer` with its pool's key and its number, if a probe is due.
+    pub(crate) fn probe(&mut self, now: Time, finished: u64, answer: fn(usize, usize)) {
         if finished != self.progress.0 {
             self.progress = (finished, now);
         }
         let has_stalled = now.since(self.progress.1.max(self.last_probe)) >= PROBE_AFTER[0];
-        let is_due = has_stalled || now.since(self.last_probe) >= PROBE_AFTER[1];
-        if let Some(pool) = self.pool.as_ref().filter(|_| is_due) {
+        if has_stalled || now.since(self.last_probe) >= PROBE_AFTER[1] {
             self.last_probe = now;
-            pool.broadcast(answer);
+            for (key, pool) in &self.pools {
+                if let Some(handle) = &pool.handle {
+                    handle.broadcast(key, answer);
+                }
+            }
         }
     }
 
     pub(crate) fn note_answer(
         &mut self,
-        thread: usize,
+        (key, thread): (usize, usize),
         cpu_time: Duration,
-        is_stealer: bool,
         tasks: Vec<SlotId>,
     ) {
-        let (at, before) = (Time::now(), self.answers.get(&thread));
-        let idle_spells = match before {
+        let (at, answers) = (Time::now(), &mut self.pools[key].answers);
+        let idle_spells = match answers.get(&thread) {
             // A thread that has been busy answers all the probes that it has missed at once.
             Some(before) if at.since(before.at) < PROBE_AFTER[0] / 2 => 0,
             Some(before) if cpu_time.saturating_sub(before.cpu_time) < IDLE_CPU_TIME => {
@@ -80,21 +135,26 @@ impl RayonThreads {
             }
             _ => 0,
         };
-        let answer = Answer { at, cpu_time, idle_spells, is_stealer, tasks };
-        self.answers.insert(thread, answer);
+        answers.insert(thread, Answer { at, cpu_time, idle_spells, tasks });
     }
 
-    pub(crate) fn idle_stealers(&self, now: Time) -> usize {
-        self.recent(now).filter(|answer| answer.is_stealer).count()
+    /// How many of the threads that only steal pieces are at work or blocked.
+    pub(crate) fn busy_stealers(&self, now: Time) -> usize {
+        let busy = |pool: &RayonPool| {
+            let is_idle = |it| pool.answers.get(&it).is_some_and(|it| self.shows_idle(it, now));
+            (pool.first_stealer..pool.threads.len()).filter(|&it| !is_idle(it)).count()
+        };
+        self.pools.iter().map(|(_, pool)| busy(pool)).sum()
     }
 
     /// The slots of the tasks that were lately waiting inside rayon.
     pub(crate) fn idle_tasks(&self, now: Time) -> impl Iterator<Item = SlotId> {
-        self.recent(now).flat_map(|answer| answer.tasks.iter().copied())
+        let answers = self.pools.iter().flat_map(|(_, pool)| pool.answers.values());
+        answers.filter(move |it| self.shows_idle(it, now)).flat_map(|it| it.tasks.iter().copied())
     }
 
-    fn recent(&self, now: Time) -> impl Iterator<Item = &Answer> {
-        let counts = move |at: Time| at >= self.last_probe && now.since(at) < ANSWER_LASTS;
-        self.answers.values().filter(move |it| it.idle_spells >= IDLE_SPELLS && counts(it.at))
+    fn shows_idle(&self, answer: &Answer, now: Time) -> bool {
+        let is_recent = answer.at >= self.last_probe && now.since(answer.at) < ANSWER_LASTS;
+        is_recent && answer.idle_spells >= IDLE_SPELLS
     }
 }

@@ -20,8 +20,9 @@ pub(crate) struct Rescues {
     due: VecDeque<TaskRef>,
     booked: u64,
     returned: u64,
-    /// Batches of dropped tasks that have not yet been searched for rescues.
+    /// Batches of dropped tasks, and those of them that have been searched for rescues.
     batches: u64,
+    batches_searched: u64,
     threads: usize,
     /// Threads beyond the first. It grows while rescues are slow.
     extra_threads: usize,
@@ -43,9 +44,9 @@ impl Rescues {
         self.pending() > 0 && !self.has_due() && self.threads == 0
     }
 
-    /// Two counts that only grow, but for `batches`, and are equal if no rescue is to come.
+    /// Two counts that only grow, and are equal if no rescue is to come.
     pub(crate) fn begun_and_done(&self) -> (u64, u64) {
-        (self.booked + self.batches, self.returned)
+        (self.booked + self.batches, self.returned + self.batches_searched)
     }
 
     pub(crate) fn book(&mut self) {
@@ -65,11 +66,11 @@ impl Rescues {
     }
 
     pub(crate) fn expects_batch(&self) -> bool {
-        self.batches > 0
+        self.batches > self.batches_searched
     }
 
     pub(crate) fn note_batch_searched(&mut self) {
-        self.batches -= 1;
+        self.batches_searched += 1;
     }
 
     #[inline]

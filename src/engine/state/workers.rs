@@ -187,6 +187,10 @@ impl Workers {
         self.held.iter().sum::<usize>() >= self.limit()
     }
 
+    pub(crate) fn held(&self, awaits: Awaits) -> usize {
+        self.held[awaits as usize]
+    }
+
     pub(crate) fn hold(&mut self, awaits: Awaits) {
         self.held[awaits as usize] += 1;
     }

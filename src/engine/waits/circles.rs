@@ -68,11 +68,6 @@ fn wake(waker: &Waker) {
     contain("a waker", || waker.wake_by_ref());
 }
 
-/// Whether the wait with this number is still going on.
-pub(super) fn is_waiting(id: u64) -> bool {
-    GRAPH.get().lock().contains(id)
-}
-
 impl Waiting {
     /// Enters the wait, and breaks the circle that it closes, if any. `waker` is woken if this waiter
     /// is given a remedy later. `None` if the caller works for no pool, so that nobody can wait for it.

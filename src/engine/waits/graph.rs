@@ -9,7 +9,7 @@
 //! A waiter is in a *circle* if no waiter that it can reach can progress, and it can reach itself.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use super::search::{self, Stuck};
@@ -24,8 +24,8 @@ pub(in crate::engine) enum Goal {
     Room,
     RoomForKey(KeyId),
     Idle,
-    /// That these pools have been drained.
-    Drain(Pools),
+    /// That these pools have been drained. The `Arc` tells others how long this wait lasts.
+    Drain(Pools, Arc<()>),
 }
 
 /// The pools of one drain.
@@ -56,7 +56,7 @@ pub(in crate::engine) enum Remedy {
     /// Withdraw this task, which cannot start before a task of its key that is in the circle.
     Withdraw(TaskRef),
     /// Be excused from the drain of these pools, for as long as that other waiter waits for it.
-    Excuse(Pools, u64),
+    Excuse(Pools, Weak<()>),
     /// Stop waiting, for what could only come after the wait.
     GiveUp,
 }
@@ -108,7 +108,7 @@ impl Waiter {
                 !locked.is_idle(Idleness::ButForWaiters)
             }
             Goal::Idle => !locked.is_idle(Idleness::Whole),
-            Goal::Drain(_) => true,
+            Goal::Drain(..) => true,
         };
         self.remedy.is_none() && look(&self.engine, is_unmet)
     }
@@ -133,10 +133,6 @@ impl Graph {
             self.holds.remove(&(of.pool, activity, id));
         }
         Some(waiter)
-    }
-
-    pub(super) fn contains(&self, id: u64) -> bool {
-        self.waiters.contains_key(&id)
     }
 
     /// The activities of `pool` in this range that waiters hold, in order. Each comes with its waiter,
@@ -174,10 +170,11 @@ impl Graph {
         while let Some(id) = open.pop() {
             last = id;
             let waiter = &self.waiters[&id];
-            if let Goal::Drain(pools) = waiter.goal {
+            if let Goal::Drain(pools, cause) = &waiter.goal {
                 // A drain needs all its tasks to end, so one that waits for it makes a circle.
                 let waits_for_start = id != start && holds.iter().any(|it| pools.contains(it.0));
-                remedies.push(waits_for_start.then_some((start, Remedy::Excuse(pools, id)))?);
+                let excuse = Remedy::Excuse(*pools, Arc::downgrade(cause));
+                remedies.push(waits_for_start.then_some((start, excuse))?);
                 reached.insert(start);
                 continue;
             }
@@ -212,7 +209,7 @@ impl Graph {
         let (mut holds, mut others) = (Vec::new(), Vec::new());
         for (&id, waiter) in &self.waiters {
             // A drain goes by the real clock.
-            if matches!(waiter.goal, Goal::Drain(_))
+            if matches!(waiter.goal, Goal::Drain(..))
                 || !pools.iter().any(|pool| Arc::ptr_eq(pool, &waiter.engine))
             {
                 continue;

@@ -9,7 +9,7 @@ use super::circles::{self, Goal, Pools, Waiting};
 use crate::backend::{JoinExcuse, PoolThread};
 use crate::engine::destructors;
 use crate::engine::running::context::{self, Activity};
-use crate::engine::state::{Awaits, Engine, Idleness, Locked, UserCode};
+use crate::engine::state::{Awaits, Condition, Engine, Idleness, Locked, UserCode};
 use crate::job::SlotId;
 use crate::spare;
 use crate::sync::{block_on, unique_id};
@@ -17,8 +17,8 @@ use crate::sync::{block_on, unique_id};
 /// Excuses what this thread is doing from a wait for its pools, until this is dropped.
 #[must_use]
 pub(crate) struct BlockedOnPool {
-    awaits: Awaits,
     excused: Vec<Excused>,
+    condition: Option<Arc<Condition>>,
     /// Threads that cannot exit before this one goes on.
     _threads: Vec<JoinExcuse>,
     /// A wait for a drain, through which the tasks that wait for this one are excused too.
@@ -28,6 +28,8 @@ pub(crate) struct BlockedOnPool {
 struct Excused {
     engine: Arc<Engine>,
     activity: Activity,
+    awaits: Awaits,
+    condition: Option<Arc<Condition>>,
     /// Whether the pool would otherwise wait for it.
     is_counted: bool,
     holds_thread: bool,
@@ -39,6 +41,11 @@ impl BlockedOnPool {
     }
 
     pub(crate) fn for_drain_of(pools: Pools) -> Self {
+        Self::for_drain_while(pools, None)
+    }
+
+    /// With a `condition`, the thread does not wait for the drain itself.
+    pub(super) fn for_drain_while(pools: Pools, condition: Option<Condition>) -> Self {
         destructors::excuse_current();
         let mut activities = context::activities();
         let innermost = activities.first().map(|(engine, _)| Arc::clone(engine));
@@ -48,26 +55,34 @@ impl BlockedOnPool {
         // Rayon's threads exit together.
         let is_rayon = |(_, activity): &&(Arc<Engine>, Activity)| *activity == Activity::Foreign;
         let rayon = activities.iter().filter(is_rayon);
-        let rayon = rayon.flat_map(|(engine, _)| engine.state().lock().rayon.threads.clone());
-        let threads = rayon.chain(own).map(PoolThread::excuse).collect();
+        let rayon = rayon
+            .zip(&own)
+            .flat_map(|((engine, _), own)| engine.state().lock().rayon.threads_with(own));
+        let threads = rayon.chain(own.clone()).map(PoolThread::excuse).collect();
         // Which task a stolen piece belongs to is not known. Excusing some task could lose another
         // one's work in silence, so none is.
         activities.retain(|(_, activity)| *activity != Activity::Foreign);
-        let mut blocked = Self::new(Awaits::Drain, activities, threads);
-        blocked.waiting =
-            innermost.and_then(|it| Waiting::begin(&it, Goal::Drain(pools), Waker::noop()));
+        let mut blocked = Self::new(Awaits::Drain, condition.map(Arc::new), activities, threads);
+        let goal = Goal::Drain(pools, Arc::default());
+        blocked.waiting = innermost.and_then(|it| Waiting::begin(&it, goal, Waker::noop()));
         blocked
+    }
+
+    pub(super) fn has_lapsed(&self) -> bool {
+        self.condition.as_deref().is_some_and(Condition::has_lapsed)
     }
 
     fn new(
         awaits: Awaits,
+        condition: Option<Arc<Condition>>,
         activities: Vec<(Arc<Engine>, Activity)>,
         threads: Vec<JoinExcuse>,
     ) -> Self {
-        let excuse = |(engine, activity)| Excused::begin(engine, activity, awaits);
+        let excuse =
+            |(engine, activity)| Excused::begin(engine, activity, awaits, condition.clone());
         Self {
-            awaits,
             excused: activities.into_iter().filter_map(excuse).collect(),
+            condition,
             _threads: threads,
             waiting: None,
         }
@@ -78,14 +93,19 @@ impl Drop for BlockedOnPool {
     fn drop(&mut self) {
         self.waiting = None;
         for excused in self.excused.iter().filter(|it| !it.engine.is_forked()) {
-            excused.apply(Locked::new(&excused.engine), self.awaits, false);
+            excused.apply(Locked::new(&excused.engine), false);
         }
     }
 }
 
 impl Excused {
     /// `None` if the task is excused already.
-    fn begin(engine: Arc<Engine>, activity: Activity, awaits: Awaits) -> Option<Self> {
+    fn begin(
+        engine: Arc<Engine>,
+        activity: Activity,
+        awaits: Awaits,
+        condition: Option<Arc<Condition>>,
+    ) -> Option<Self> {
         let own = Arc::clone(&engine);
         let mut locked = Locked::new(&own);
         let (is_counted, holds_thread) = match activity {
@@ -98,14 +118,17 @@ impl Excused {
             Activity::Foreign => (true, true),
             Activity::Rescue => (true, false),
         };
-        let excused = Self { engine, activity, is_counted, holds_thread };
-        excused.apply(locked, awaits, true);
+        let excused = Self { engine, activity, awaits, condition, is_counted, holds_thread };
+        excused.apply(locked, true);
         Some(excused)
     }
 
-    fn apply(&self, mut locked: Locked<'_>, awaits: Awaits, is_excused: bool) {
-        if self.is_counted {
-            locked.note_excused(awaits, is_excused);
+    fn apply(&self, mut locked: Locked<'_>, is_excused: bool) {
+        let (awaits, condition) = (self.awaits, self.condition.as_ref());
+        match (self.is_counted, is_excused) {
+            (true, true) => locked.excuses.begin(awaits, condition),
+            (true, false) => locked.excuses.end(awaits, condition),
+            (false, _) => {}
         }
         match self.activity {
             Activity::Task(id) => locked.slots.set_excuse(id, is_excused.then_some(awaits)),
@@ -141,7 +164,7 @@ pub(crate) fn wait_idle(engine: &Arc<Engine>, until: Option<Instant>) -> bool {
         activities.retain(|(_, activity)| *activity != Activity::Foreign);
     }
     let idleness = if activities.is_empty() { Idleness::Whole } else { Idleness::ButForWaiters };
-    let _blocked = BlockedOnPool::new(Awaits::Idle, activities, Vec::new());
+    let _blocked = BlockedOnPool::new(Awaits::Idle, None, activities, Vec::new());
 
     let (ticket, mut has_joined) = (unique_id(), false);
     let mut poll = |waker: &Waker| {

@@ -9,7 +9,7 @@ use super::circles::{self, Goal, Kind, Remedy, Waiting};
 use super::idle::BlockedOnPool;
 use crate::engine::end;
 use crate::engine::running::{context, guest};
-use crate::engine::state::{Engine, Locked};
+use crate::engine::state::{Condition, Engine, Locked};
 use crate::job::{Callback, Place, Resolution, Task, TaskRef};
 use crate::ledger::Ending;
 use crate::sync::{Spinner, local};
@@ -102,7 +102,8 @@ fn wait_as<T>(
                     run_if_ready(Locked::new(&engine), &task, guest::run_awaited);
                 }
                 Some(Remedy::Excuse(pools, cause)) => {
-                    excuse = Some((cause, BlockedOnPool::for_drain_of(pools)));
+                    let condition = Condition { tasks: tasks.to_vec(), cause };
+                    excuse = Some(BlockedOnPool::for_drain_while(pools, Some(condition)));
                 }
                 Some(Remedy::Withdraw(task)) => _ = withdraw(engine, &task),
                 Some(Remedy::GiveUp) => return Poll::Ready(Err(Deadlock)),
@@ -111,7 +112,7 @@ fn wait_as<T>(
             if let Poll::Ready(result) = poll(waker) {
                 return Poll::Ready(Ok(result));
             }
-            excuse.take_if(|(cause, _)| !circles::is_waiting(*cause));
+            excuse.take_if(|excuse| excuse.has_lapsed());
             if excuse.is_some() {
                 return Poll::Pending;
             }

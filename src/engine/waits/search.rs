@@ -51,7 +51,7 @@ impl Search<'_, '_> {
                 Goal::Room => self.locked.room() == 0 && self.everything(),
                 Goal::RoomForKey(key) => self.locked.is_key_full(*key) && self.key(*key),
                 Goal::Idle => self.everything(),
-                Goal::Drain(_) => false,
+                Goal::Drain(..) => false,
             };
         if matches!(goal, Goal::Room | Goal::RoomForKey(_)) {
             self.stuck.remedy = Some(Remedy::Enter);
@@ -135,8 +135,7 @@ impl Search<'_, '_> {
         let (now, finished) = (Time::now(), self.locked.finished());
         let (pool, state) = (self.locked.engine().id(), &mut **self.locked);
         // A piece that is being worked on may be the one that the tasks wait for.
-        let stealers = waiting_stealers + state.rayon.idle_stealers(now);
-        let is_still = stealers + 1 >= state.workers.size().threads;
+        let is_still = state.rayon.busy_stealers(now) <= waiting_stealers;
         let is_hidden = |&slot: &SlotId| {
             (range[0]..=range[1]).contains(&Activity::Task(slot))
                 && state.slots.get(slot).is_some_and(|slot| slot.notes().has_answered_probe)

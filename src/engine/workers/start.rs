@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::worker::work;
+use crate::engine::running::with_rayon;
 use crate::engine::sandbox;
 use crate::engine::state::{Engine, Locked, NewWorker, Role, Source};
 use crate::sync::after;
@@ -74,7 +75,7 @@ fn spawn(engine: &Arc<Engine>, mut worker: NewWorker) -> bool {
     let setup = sandbox::thread_setup(engine, &engine.state().lock().plan.setup);
     let own = Arc::clone(engine);
     let body = move |has_started| match has_started {
-        true => work(&own, worker),
+        true => with_rayon(&Arc::clone(&own), index, move || work(&own, worker)),
         false => Locked::new(&own).workers.remove(index),
     };
     let is_spawned =
@@ -103,7 +104,7 @@ fn pause(engine: &Arc<Engine>, worker: Option<usize>) -> impl Fn(Duration) -> bo
 #[cfg(feature = "rayon")]
 fn start_rayon(mut locked: Locked<'_>) {
     use crate::backend::{PoolThread, rayon};
-    use crate::engine::running::context::{self, Activity, Frame};
+    use crate::engine::running::rayon::enter;
     use crate::sync::{Latch, Mutex};
 
     let engine = locked.engine();
@@ -133,8 +134,7 @@ fn start_rayon(mut locked: Locked<'_>) {
             // No task runs before all threads are there. If one is refused, `workers` is emptied.
             is_decided.wait(None);
             if has_started {
-                context::set_home(own.id());
-                context::enter(&mut Some(Frame::new(own, Activity::Foreign)), || builder.run());
+                enter(own, builder);
             } else if let Some(worker) = take_worker(number) {
                 Locked::new(&own).workers.remove(worker.index);
             }
@@ -145,16 +145,16 @@ fn start_rayon(mut locked: Locked<'_>) {
     };
     // Rayon keeps this closure for as long as it has threads, so it must not keep the pool alive.
     let (weak, take) = (Arc::downgrade(engine), take_worker.clone());
-    let pool = rayon::start(engine.name(), count, spawn, move |number| {
+    let mut pool = rayon::start(engine.name(), (count, count - 1), spawn, move |number| {
         if let (Some(engine), Some(worker)) = (weak.upgrade(), take(number)) {
             work(&engine, *worker);
         }
     });
 
     let mut locked = Locked::new(engine);
-    if pool.is_some() && !locked.stage().is_over() {
-        locked.rayon.pool = pool.map(|pool| Box::new(pool) as _);
-        locked.rayon.threads = threads;
+    if let Some(pool) = pool.take_if(|_| !locked.stage().is_over()) {
+        let key = locked.rayon.add(Box::new(pool), threads, count);
+        locked.rayon.set_main(key);
         locked.workers.confirm_thread();
     } else {
         workers.lock().clear();
