@@ -330,8 +330,7 @@ pub(super) fn after_rescue(locked: &mut Locked<'_>, task: &Task, entry: Entry, h
 /// lock, for a worker that then takes the next task or both locks. True if a task of the key has become ready.
 #[inline]
 pub(super) fn leave_key_quietly(state: &mut PoolState, task: &Task, key: KeyId) -> bool {
-    let next = state.queue.keys_mut().pass_on(key, task);
-    state.queue.keys_mut().uncount(key);
+    let next = state.queue.keys_mut().leave(key, task);
     next.map(|next| state.queue.push_ready(next, None)).is_some()
 }
 

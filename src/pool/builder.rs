@@ -297,8 +297,11 @@ impl<K: HandBack> TaskBuilder<'_, K> {
                 .map_err(Refused::hand_back);
         }
         let task = new_task(Detached(work), site, &options, false);
-        hand_over::task(engine, task.clone(), &options, when_full)
-            .map_err(|refusal| take_back(&task, refusal).map(|work| work.0).hand_back())
+        match hand_over::permit(engine, site, &options, when_full) {
+            Ok(permit) => permit.accept_task(task, &options),
+            Err(refusal) => return Err(take_back(&task, refusal).map(|work| work.0).hand_back()),
+        }
+        Ok(())
     }
 
     #[inline]

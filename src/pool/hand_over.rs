@@ -24,7 +24,7 @@ impl<W> Refused<W> {
 }
 
 /// Either permit, so that the slow path is written once for both.
-enum AnyPermit<'a> {
+pub(super) enum AnyPermit<'a> {
     Inbox(InboxPermit<'a>),
     Full(Permit<'a>),
 }
@@ -73,7 +73,8 @@ impl AnyPermit<'_> {
         }
     }
 
-    fn accept_task(self, task: TaskRef, options: &Options) {
+    #[inline(always)]
+    pub(super) fn accept_task(self, task: TaskRef, options: &Options) {
         match self {
             Self::Inbox(permit) => permit.accept_task(task),
             Self::Full(permit) => permit.accept_task(task, options),
@@ -129,8 +130,10 @@ pub(super) async fn closure_async<W: Work + 'static>(
     Ok(())
 }
 
+pub(super) type BodyOf<W> = Cell<Traced<W, Box<TraceContext>>>;
+
 /// A task whose work has a known type.
-pub(super) type Typed<W> = Arc<Task<Cell<Traced<W, Box<TraceContext>>>>>;
+pub(super) type Typed<W> = Arc<Task<BodyOf<W>>>;
 
 /// Makes a task, which has not been handed over yet.
 #[inline]
@@ -150,7 +153,21 @@ pub(super) fn new_task<W: Work>(
     Arc::new(Task::new(Cell::new(work, has_handle), site, options, has_rescue))
 }
 
-/// Hands over a task. If it is refused, [`take_back`] gives its work.
+/// Asks whether a task may enter. If it is refused, [`take_back`] gives its work.
+#[inline(always)]
+pub(super) fn permit<'a>(
+    engine: &'a Arc<Engine>,
+    site: Site,
+    options: &Options,
+    when_full: WhenFull,
+) -> Result<AnyPermit<'a>, Refusal> {
+    match InboxPermit::get_for(engine, options) {
+        Some(permit) => Ok(AnyPermit::Inbox(permit)),
+        None => ask(engine, Request { site, options, when_full }),
+    }
+}
+
+/// Hands over a task that the caller keeps too.
 #[inline]
 pub(super) fn task(
     engine: &Arc<Engine>,
@@ -158,11 +175,7 @@ pub(super) fn task(
     options: &Options,
     when_full: WhenFull,
 ) -> Result<(), Refusal> {
-    match InboxPermit::get_for(engine, options) {
-        Some(permit) => permit.accept_task(task),
-        None => ask(engine, Request { site: task.site(), options, when_full })?
-            .accept_task(task, options),
-    }
+    permit(engine, task.site(), options, when_full)?.accept_task(task, options);
     Ok(())
 }
 

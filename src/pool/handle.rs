@@ -187,7 +187,7 @@ impl<T> Drop for TaskHandle<T> {
         if self.has_waker {
             drop(self.task.take_waker());
         }
-        if self.has_value {
+        if self.has_value && self.task.resolution() != Some(Resolution::Withdrawn) {
             drop(self.task.body().detach());
         }
     }

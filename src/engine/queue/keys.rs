@@ -158,6 +158,18 @@ impl Keys {
         next
     }
 
+    /// Does `pass_on` and `uncount`.
+    #[inline]
+    pub(crate) fn leave(&mut self, key: KeyId, task: &Task) -> Option<TaskRef> {
+        let Entry::Occupied(mut usage) = self.used.entry(key) else { return None };
+        usage.get_mut().tasks -= 1;
+        if usage.get().tasks == 0 {
+            usage.remove();
+            return None;
+        }
+        self.pass_on(key, task)
+    }
+
     fn early_rescue_ahead(&self, key: KeyId) -> Option<TaskRef> {
         let mut rescues = self.early_rescues.get(&key)?.iter();
         let first = self.lines.get(&key).map_or(u64::MAX, |line| line[0].0);

@@ -1,6 +1,5 @@
 //! The tasks that are running, each in a slot.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::Waker;
 use std::thread::Thread;
@@ -191,11 +190,8 @@ impl Slots {
     }
 
     fn uncount(&mut self, site: Site) {
-        if let Entry::Occupied(mut count) = self.unlisted.entry(ptr::from_ref(site).addr()) {
-            count.get_mut().1 -= 1;
-            if count.get().1 == 0 {
-                count.remove();
-            }
+        if let Some((_, count)) = self.unlisted.get_mut(&ptr::from_ref(site).addr()) {
+            *count -= 1;
         }
     }
 
@@ -221,7 +217,7 @@ impl Slots {
 
     /// How many other tracked futures each call site has.
     pub(crate) fn unlisted(&self) -> impl Iterator<Item = (Site, u64)> {
-        self.unlisted.values().copied()
+        self.unlisted.values().copied().filter(|&(_, count)| count > 0)
     }
 
     pub(crate) fn has_guests(&self) -> bool {

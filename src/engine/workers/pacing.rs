@@ -56,10 +56,10 @@ impl Window {
         self.were_tiny
     }
 
-    /// Whether the tasks of the last window were tiny.
+    /// Tiny tasks share one read of the clock for each window.
     #[inline]
-    pub(super) fn were_tiny(&self) -> bool {
-        self.were_tiny
+    pub(super) fn is_worth_a_clock_read(&self) -> bool {
+        !self.were_tiny || self.tasks == 0
     }
 
     /// Drops the window so far, which says more about a wait for the lock than about the tasks.

@@ -326,7 +326,7 @@ impl<'a> Worker<'a> {
             end_forked_child(if ending == Ending::Panicked { 101 } else { 0 });
         }
         let window = self.window.count_task(weight);
-        if self.source != Source::Own && (window.is_some() || !self.window.were_tiny()) {
+        if self.source != Source::Own && self.window.is_worth_a_clock_read() {
             self.is_turn_over = Time::now() >= self.turn_ends;
         }
         let mut state = match self.timed {
@@ -362,6 +362,9 @@ impl<'a> Worker<'a> {
     /// Keys that pass from task to task keep the queue from running empty, and so must not keep the
     /// tasks in the inbox waiting.
     fn is_fetch_due(&mut self) -> bool {
+        if !self.window.is_worth_a_clock_read() {
+            return false;
+        }
         let now = Time::now();
         now >= *self.fetch_is_due.get_or_insert(now.after(FETCH_GAP))
     }

@@ -2,7 +2,7 @@
 //!
 //! # Why this is sound
 //!
-//! 1. `add` is the only place that forgets a lifetime. It puts the task on the scope's list.
+//! 1. Only a `Listed` forgets its lifetime, and only `add` makes one. It puts the task on the scope's list.
 //! 2. All that borrows is in the task's cell: its work, and later its result. A thread that takes the
 //!    work out marks the cell as in use, until all that came of the work is dropped or is back in it.
 //! 3. `Task::clear` waits until a cell is not in use, and then empties it for good. After that the
@@ -24,11 +24,11 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::{mem, process};
 
-use super::list::List;
+use super::list::{List, is_over};
 use super::progress::Progress;
 use crate::error::JoinError;
 use crate::job::{Body, Resolution, Task, TaskRef};
-use crate::sync::Mutex;
+use crate::sync::HotLock;
 
 /// How many tasks are waited for at a time.
 const AT_ONCE: usize = 64;
@@ -64,7 +64,7 @@ const AT_ONCE: usize = 64;
 /// ```
 pub struct Scope<'scope, 'env: 'scope> {
     /// Those that have not been waited for.
-    tasks: &'scope Mutex<List>,
+    tasks: &'scope HotLock<List>,
     pub(super) progress: &'scope Progress,
     // Invariant, or a task could borrow for less than the scope lasts.
     scope: PhantomData<&'scope mut &'scope ()>,
@@ -85,13 +85,12 @@ pub(super) fn with<'env, R>(
     progress: &Progress,
     body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R,
 ) -> R {
-    let tasks = Mutex::default();
+    let tasks = HotLock::default();
     let scope = Scope { tasks: &tasks, progress, scope: PhantomData, env: PhantomData };
     let guard = AbortOnUnwind;
     let result = body(&scope);
     if progress.engine().is_forked() {
-        let tasks = tasks.into_inner();
-        if !tasks.is_empty() {
+        if !tasks.try_lock().is_some_and(|tasks| tasks.is_empty()) {
             progress.fail(JoinError::Abandoned);
         }
         mem::forget(tasks);
@@ -108,25 +107,30 @@ pub(super) fn with<'env, R>(
 /// Empties the list. Gives the tasks that have run and are not cleared yet: a task's value must stay
 /// for as long as another task could ask for it through its handle.
 fn wait_for_all(scope: &Scope<'_, '_>) -> List {
-    let mut with_values = List::default();
+    let (mut with_values, mut resolved) = (List::default(), Vec::new());
     loop {
-        // They stay on the list while they are waited for, so that a cancel finds them.
-        let oldest: Vec<_> = scope.tasks.lock().iter().take(AT_ONCE).cloned().collect();
-        if oldest.is_empty() {
-            return with_values;
+        let mut tasks = scope.tasks.lock();
+        resolved.extend(tasks.take_resolved(AT_ONCE));
+        if resolved.is_empty() {
+            // They stay on the list while they are waited for, so that a cancel finds them.
+            let mut oldest = tasks.iter().take(AT_ONCE);
+            let Some(first) = oldest.next().cloned() else { return with_values };
+            let last = oldest.next_back().cloned();
+            drop(tasks);
+            scope.progress.wait_for(&first, last.as_ref());
+            continue;
         }
-        scope.progress.wait_for(&oldest);
-        // Our clones have kept `add` from taking them, so they are still the first.
-        scope.tasks.lock().remove_first(oldest.len());
-        for task in oldest {
-            match task.resolution() {
-                Some(Resolution::Ran) => clear(scope.progress, with_values.push(task)),
-                _ => clear(scope.progress, [task]),
+        drop(tasks);
+        for task in resolved.drain(..) {
+            match task.resolution() == Some(Resolution::Ran) && !is_over(&task) {
+                true => clear(scope.progress, with_values.push(task)),
+                false => clear(scope.progress, [task]),
             }
         }
     }
 }
 
+#[inline]
 fn clear(progress: &Progress, tasks: impl IntoIterator<Item = TaskRef>) {
     let guard = AbortOnUnwind;
     for task in tasks {
@@ -135,16 +139,38 @@ fn clear(progress: &Progress, tasks: impl IntoIterator<Item = TaskRef>) {
     mem::forget(guard);
 }
 
-/// Gives the task in a form that a pool can hold.
-pub(super) fn add<'scope>(
+/// A task that has been put on the list of its scope.
+pub(super) struct Listed<'scope, B>(Arc<Task<B>>, PhantomData<&'scope mut &'scope ()>);
+
+#[inline]
+pub(super) fn add<'scope, B: Body + 'scope>(
     scope: &'scope Scope<'scope, '_>,
-    task: Arc<Task<dyn Body + 'scope>>,
-) -> TaskRef {
-    // SAFETY: only the lifetime changes. The top of this file says why it is not outlived.
-    let task = unsafe { mem::transmute::<Arc<Task<dyn Body + 'scope>>, TaskRef>(task) };
-    let ended = scope.tasks.lock().push(task.clone());
+    task: Arc<Task<B>>,
+) -> Listed<'scope, B> {
+    let erased = Listed::<'scope>(Arc::clone(&task), PhantomData).erase();
+    let ended = scope.tasks.lock().push(erased);
     clear(scope.progress, ended);
-    task
+    Listed(task, PhantomData)
+}
+
+impl<'scope, B: Body + 'scope> Listed<'scope, B> {
+    pub(super) fn typed(&self) -> &Arc<Task<B>> {
+        &self.0
+    }
+
+    /// Gives the task in a form that a pool can hold.
+    #[inline]
+    pub(super) fn erase(self) -> TaskRef {
+        let task: Arc<Task<dyn Body + 'scope>> = self.0;
+        // SAFETY: only the lifetime changes. The top of this file says why it is not outlived.
+        unsafe { mem::transmute::<Arc<Task<dyn Body + 'scope>>, TaskRef>(task) }
+    }
+}
+
+impl<B> Clone for Listed<'_, B> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0), PhantomData)
+    }
 }
 
 /// The tasks that have not been waited for.

@@ -10,10 +10,11 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{error, fmt};
 
+use borrowing::Listed;
 pub use borrowing::Scope;
 use progress::Progress;
 
-use super::hand_over::{self, new_task, take_back};
+use super::hand_over::{self, BodyOf, new_task, take_back};
 use super::handle::result_of;
 use super::rejected::{HandedBack, refusal_traits};
 use crate::engine::admission::{Refusal, WhenFull};
@@ -48,7 +49,7 @@ impl<'scope> Scope<'scope, '_> {
     where
         F: FnOnce() + Send + 'scope,
     {
-        self.submit(task).map(drop)
+        self.hand_over_and_keep(task, Location::caller(), WhenFull::FollowRule, |_| ())
     }
 
     /// Like [`Pool::submit`](crate::Pool::submit), for a task that borrows. A value that nobody takes is
@@ -107,6 +108,26 @@ impl<'scope> Scope<'scope, '_> {
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
+        self.hand_over_and_keep(task, site, when_full, |task| ScopedHandle {
+            progress: self.progress,
+            typed: task.typed().clone(),
+            erased: task.clone().erase(),
+        })
+    }
+
+    /// Gives what `keep` has made of the task, if that is accepted.
+    #[inline]
+    fn hand_over_and_keep<F, T, K>(
+        &'scope self,
+        task: F,
+        site: Site,
+        when_full: WhenFull,
+        keep: impl FnOnce(&Listed<'scope, BodyOf<Once<F>>>) -> K,
+    ) -> Result<K, ScopedRejected<'scope, F>>
+    where
+        F: FnOnce() -> T + Send + 'scope,
+        T: Send + 'scope,
+    {
         let (progress, options) = (self.progress, Options::default());
         let refused = match progress.is_cancelled() {
             true => Some((RejectReason::Cancelled, JoinError::Cancelled)),
@@ -120,26 +141,25 @@ impl<'scope> Scope<'scope, '_> {
             let refusal = Refusal::uncounted(reason);
             return Err(ScopedRejected(HandedBack::new(refusal, task), PhantomData));
         }
-        let typed = new_task(Once(task), site, &options, true);
-        let erased = borrowing::add(self, typed.clone());
-        if let Err(refusal) =
-            hand_over::task(progress.engine(), erased.clone(), &options, when_full)
-        {
-            progress.fail(JoinError::Rejected(refusal.reason));
-            let refused = take_back(&typed, refusal);
-            let awaited = erased.resolve(Resolution::Dropped);
-            if awaited != Awaited::No {
-                erased.wake();
+        let task = borrowing::add(self, new_task(Once(task), site, &options, true));
+        let kept = keep(&task);
+        match hand_over::permit(progress.engine(), site, &options, when_full) {
+            Ok(permit) => permit.accept_task(task.erase(), &options),
+            Err(refusal) => {
+                progress.fail(JoinError::Rejected(refusal.reason));
+                let (refused, task) = (take_back(task.typed(), refusal), task.typed());
+                if task.resolve(Resolution::Dropped) != Awaited::No {
+                    task.wake();
+                }
+                let work = HandedBack::new(refused.refusal, refused.work.0);
+                return Err(ScopedRejected(work, PhantomData));
             }
-            return Err(ScopedRejected(
-                HandedBack::new(refused.refusal, refused.work.0),
-                PhantomData,
-            ));
         }
         if progress.is_cancelled() {
-            progress.cancel(&erased);
+            // A cancel may have come between the look above and the acceptance.
+            self.cancel();
         }
-        Ok(ScopedHandle { progress, typed, erased })
+        Ok(kept)
     }
 }
 

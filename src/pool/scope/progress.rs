@@ -23,12 +23,14 @@ impl Progress {
         Self { engine, is_cancelled: AtomicBool::new(false), failure: Mutex::default() }
     }
 
+    #[inline]
     pub(super) fn engine(&self) -> &Arc<Engine> {
         &self.engine
     }
 
     /// A canceller sets this and then takes the pool's locks, and a submitter reads it after it has had
     /// one of them. So one of the two sees what the other did.
+    #[inline]
     pub(super) fn is_cancelled(&self) -> bool {
         self.is_cancelled.load(Ordering::Relaxed)
     }
@@ -60,11 +62,12 @@ impl Progress {
         self.failure.into_inner()
     }
 
-    pub(super) fn wait_for(&self, tasks: &[TaskRef]) {
-        // Waiting for the last first saves a wake-up for each. But a thread of the pool may run what it
-        // waits for, and must keep the order.
-        let last = tasks.last().filter(|_| context::home() != Some(self.engine.id()));
-        for task in last.into_iter().chain(tasks) {
+    /// Waits for the `first` task, and perhaps for a `later` one.
+    pub(super) fn wait_for(&self, first: &TaskRef, later: Option<&TaskRef>) {
+        // Waiting for the later one saves a wake-up for each in between. But a thread of the pool may
+        // run what it waits for, and must keep the order.
+        let later = later.filter(|_| context::home() != Some(self.engine.id()));
+        for task in later.into_iter().chain([first]) {
             join::wait_for_scoped(&self.engine, task);
         }
     }
