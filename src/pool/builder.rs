@@ -296,12 +296,7 @@ impl<K: HandBack> TaskBuilder<'_, K> {
             return hand_over::closure(engine, work, site, options.priority, when_full)
                 .map_err(Refused::hand_back);
         }
-        let task = new_task(Detached(work), site, &options, false);
-        match hand_over::permit(engine, site, &options, when_full) {
-            Ok(permit) => permit.accept_task(task, &options),
-            Err(refusal) => return Err(take_back(&task, refusal).map(|work| work.0).hand_back()),
-        }
-        Ok(())
+        hand_over::detached(engine, work, site, &options, when_full).map_err(Refused::hand_back)
     }
 
     #[inline]

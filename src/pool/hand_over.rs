@@ -167,6 +167,23 @@ pub(super) fn permit<'a>(
     }
 }
 
+/// Hands over a task that has no handle.
+#[inline]
+pub(super) fn detached<W: Work + 'static>(
+    engine: &Arc<Engine>,
+    work: W,
+    site: Site,
+    options: &Options,
+    when_full: WhenFull,
+) -> Result<(), Refused<W>> {
+    let task = new_task(Detached(work), site, options, false);
+    match permit(engine, site, options, when_full) {
+        Ok(permit) => permit.accept_task(task, options),
+        Err(refusal) => return Err(take_back(&task, refusal).map(|work| work.0)),
+    }
+    Ok(())
+}
+
 /// Hands over a task that the caller keeps too.
 #[inline]
 pub(super) fn task(

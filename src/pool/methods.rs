@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::batch::{self, RejectedBatch};
 use super::builder::TaskBuilder;
 use super::group::Group;
-use super::hand_over::{self, Refused, new_task, take_back};
+use super::hand_over::{self, Refused};
 use super::handle::TaskHandle;
 use super::map::Map;
 use super::rejected::Rejected;
@@ -23,7 +23,7 @@ use crate::engine::close::Closed;
 use crate::engine::{self, Engine, configure, inspect};
 use crate::error::{Cancelled, JoinError, RejectReason};
 use crate::job::{
-    Cadence, Detached, EitherOr, Fallible, Once, Options, Priority, Unfinished, WithData, Work,
+    Cadence, EitherOr, Fallible, Once, Options, Priority, Unfinished, WithData, Work,
 };
 use crate::ledger::PoolStats;
 use crate::sync::after;
@@ -608,19 +608,15 @@ impl Pool {
         run: impl FnOnce(D) + Send + 'static,
         rescue: impl FnOnce(D) + Send + 'static,
     ) -> Result<(), RejectReason> {
-        let options = Options::default();
-        let task =
-            new_task(Detached(EitherOr { data, run, rescue }), Location::caller(), &options, false);
-        hand_over::task(&self.engine, task.clone(), &options, WhenFull::FollowRule).map_err(
-            |refusal| {
-                let Refused { refusal, work } = take_back(&task, refusal);
+        let (work, site) = (EitherOr { data, run, rescue }, Location::caller());
+        hand_over::detached(&self.engine, work, site, &Options::default(), WhenFull::FollowRule)
+            .map_err(|Refused { refusal, work }| {
                 let reason = refusal.reason;
                 if work.discard(Unfinished::Dropped) {
                     refusal.take_back();
                 }
                 reason
-            },
-        )
+            })
     }
 
     /// What `task(..).execute()` comes to without options. Going there directly spares each call site
