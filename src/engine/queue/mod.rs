@@ -109,12 +109,6 @@ impl Queue {
         }
     }
 
-    /// Registers a task and pushes it.
-    pub(crate) fn push_new(&mut self, task: TaskRef, arrived: Option<Time>) {
-        self.register(&task);
-        self.push(task, arrived);
-    }
-
     /// Has `pop_expired` find a task that is about to be queued.
     pub(crate) fn watch_expiry(&mut self, task: TaskRef, expiry: Time) {
         self.expiring.insert(expiry, task);

@@ -18,11 +18,8 @@ const SPARE_CHUNKS: usize = 16;
 /// An allowance that does not need renewing yet.
 const AMPLE: u64 = 4096;
 
-/// The most keyed tasks that wait here, since each is looked at under the main lock.
-const KEYED_TASKS: usize = 1024;
-
-/// Queueing this many keyed tasks takes longer than letting go of the inbox and taking it again.
-const MANY_KEYED: usize = 16;
+/// The most keyed tasks that wait here, since each is looked at under both locks.
+const KEYED_TASKS: usize = 512;
 
 #[derive(Default)]
 #[repr(C)]
@@ -39,27 +36,12 @@ pub(crate) struct Inbox {
     is_awaited: bool,
     /// The sum of the allowance and the least position that the next task can get in the queue.
     end_position: u64,
-    /// These are older than all the others.
-    keyed: Keyed,
-    /// How many more of those may come without any key becoming full.
-    keyed_allowance: usize,
+    /// Tasks with keys, each with its sampled time of arrival. They are older than all the others.
+    keyed: Vec<(TaskRef, Option<Time>)>,
+    /// How long `keyed` may get without any key becoming full.
+    most_keyed: usize,
     older: Vec<Chunk>,
     spare: Vec<Chunk>,
-    spare_keyed: Keyed,
-}
-
-/// Tasks with keys, each with its sampled time of arrival.
-#[derive(Default)]
-pub(crate) struct Keyed(Vec<(TaskRef, Option<Time>)>);
-
-impl Keyed {
-    /// Moves all tasks to `queue`, and says how many they were.
-    #[inline(never)]
-    pub(crate) fn empty_into(&mut self, queue: &mut Queue) -> u64 {
-        let tasks = self.0.len();
-        self.0.drain(..).for_each(|(task, arrived)| queue.push_new(task, arrived));
-        tasks as u64
-    }
 }
 
 impl Inbox {
@@ -73,7 +55,7 @@ impl Inbox {
     #[inline]
     pub(crate) fn is_quiet(&self) -> bool {
         self.allowance >= AMPLE
-            && self.keyed.0.is_empty()
+            && self.keyed.is_empty()
             && self.older.is_empty()
             && self.newest.len() > 0
     }
@@ -85,15 +67,14 @@ impl Inbox {
 
     #[inline]
     pub(crate) fn takes_keyed_task(&self) -> bool {
-        self.keyed_allowance > 0 && self.keyed.0.len() < KEYED_TASKS && self.newest.len() == 0
+        self.keyed.len() < self.most_keyed && self.newest.len() == 0
     }
 
     #[inline]
     pub(crate) fn push_task(&mut self, task: TaskRef) {
         if task.key().is_some() {
             (self.allowance, self.end_position) = (self.allowance - 1, self.end_position - 1);
-            self.keyed_allowance -= 1;
-            return self.keyed.0.push((task, self.sampler.sample()));
+            return self.keyed.push((task, self.sampler.sample()));
         }
         task.set_place(Place::Ready(self.end_position - self.allowance));
         self.extend().push_task(task);
@@ -120,7 +101,10 @@ impl Inbox {
     /// Moves all tasks to the end of `queue`, and says how many they were.
     #[inline]
     pub(crate) fn empty_into(&mut self, queue: &mut Queue) -> u64 {
-        let keyed = if self.keyed.0.is_empty() { 0 } else { self.keyed.empty_into(queue) };
+        let keyed = self.keyed.len() as u64;
+        if keyed > 0 {
+            self.empty_keyed_into(queue);
+        }
         if self.newest.len() == 0 {
             return keyed;
         }
@@ -133,18 +117,12 @@ impl Inbox {
         keyed + queue.next_position() - before
     }
 
-    #[inline]
-    pub(crate) fn has_many_keyed(&self) -> bool {
-        self.keyed.0.len() >= MANY_KEYED
-    }
-
-    /// The caller must queue these before it lets go of the main lock.
-    pub(crate) fn take_keyed(&mut self) -> Keyed {
-        mem::replace(&mut self.keyed, mem::take(&mut self.spare_keyed))
-    }
-
-    pub(crate) fn keep_spare_keyed(&mut self, emptied: Keyed) {
-        self.spare_keyed = emptied;
+    #[inline(never)]
+    fn empty_keyed_into(&mut self, queue: &mut Queue) {
+        for (task, arrived) in self.keyed.drain(..) {
+            queue.register(&task);
+            queue.push(task, arrived);
+        }
     }
 
     #[cold]
@@ -171,7 +149,7 @@ impl Inbox {
     /// Lets up to this many of the allowed tasks have a key.
     #[inline]
     pub(crate) fn allow_keyed(&mut self, tasks: usize) {
-        self.keyed_allowance = tasks;
+        self.most_keyed = tasks.min(KEYED_TASKS);
     }
 
     /// For a producer that would spin for the next allowance. False if there is no point in that.
@@ -202,7 +180,7 @@ impl Inbox {
     }
 
     pub(crate) fn trim(&mut self) {
-        (self.spare, self.spare_keyed) = Default::default();
+        self.spare = Vec::new();
     }
 }
 

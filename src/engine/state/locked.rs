@@ -55,10 +55,10 @@ impl<'a> Locked<'a> {
     /// For a caller that has the main lock. That may be released in between.
     #[inline]
     pub(crate) fn with_state(engine: &'a Arc<Engine>, state: HotGuard<'a, PoolState>) -> Self {
-        let (mut state, mut inbox) = lock_both(engine, state);
-        if inbox.has_many_keyed() {
-            (state, inbox) = queue_keyed(engine, (state, inbox));
-        }
+        let (mut state, mut inbox) = match engine.inbox().try_lock_briefly() {
+            Some(inbox) => (state, inbox),
+            None => lock_both_patiently(engine, state),
+        };
         state.accepted += inbox.empty_into(&mut state.queue);
         state.all_books();
         if state.lender.is_some() {
@@ -251,31 +251,13 @@ impl<'a> Locked<'a> {
     }
 }
 
-type Both<'a> = (HotGuard<'a, PoolState>, HotGuard<'a, Inbox>);
-
-#[inline]
-fn lock_both<'a>(engine: &'a Engine, state: HotGuard<'a, PoolState>) -> Both<'a> {
-    match engine.inbox().try_lock_briefly() {
-        Some(inbox) => (state, inbox),
-        None => lock_both_patiently(engine, state),
-    }
-}
-
-/// Finds each keyed task of the inbox its place, and lets the producers go on meanwhile.
-#[inline(never)]
-fn queue_keyed<'a>(engine: &'a Engine, (mut state, mut inbox): Both<'a>) -> Both<'a> {
-    let mut keyed = inbox.take_keyed();
-    drop(inbox);
-    state.accepted += keyed.empty_into(&mut state.queue);
-    let (state, mut inbox) = lock_both(engine, state);
-    inbox.keep_spare_keyed(keyed);
-    (state, inbox)
-}
-
 /// The inbox's holder is slow or has lost its core. The workers must not wait for it through us, so
 /// this never sleeps for one lock while it holds the other.
 #[cold]
-fn lock_both_patiently<'a>(engine: &'a Engine, mut state: HotGuard<'a, PoolState>) -> Both<'a> {
+fn lock_both_patiently<'a>(
+    engine: &'a Engine,
+    mut state: HotGuard<'a, PoolState>,
+) -> (HotGuard<'a, PoolState>, HotGuard<'a, Inbox>) {
     loop {
         drop(state);
         let inbox = engine.inbox().lock_contended();
