@@ -306,9 +306,9 @@ impl<K: HandBack> TaskBuilder<'_, K> {
     {
         let Self { engine, site, options, work } = self;
         let task = new_task(work, site, &options, true);
-        match hand_over::task(engine, task.clone(), &options, when_full) {
+        match hand_over::task(engine, &task, |task| task.clone(), &options, when_full) {
             Ok(()) => Ok(TaskHandle::new(Arc::clone(engine), task)),
-            Err(refusal) => Err(take_back(&task, refusal).hand_back()),
+            Err((_, refusal)) => Err(take_back(&task, refusal).hand_back()),
         }
     }
 }

@@ -24,12 +24,18 @@ impl<W> Refused<W> {
 }
 
 /// Either permit, so that the slow path is written once for both.
-pub(super) enum AnyPermit<'a> {
+enum AnyPermit<'a> {
     Inbox(InboxPermit<'a>),
     Full(Permit<'a>),
 }
 
-/// For a caller who has found no allowance in the inbox, or cannot use it.
+/// A task that fits the inbox, and has found no allowance there, does not try: the pool is likely full.
+#[inline(always)]
+fn permit_past_the_inbox<'a>(engine: &'a Arc<Engine>, request: Request<'_>) -> Option<Permit<'a>> {
+    if request.options.fits_inbox() { None } else { Permit::get(engine, request) }
+}
+
+/// For a caller who has got neither permit at once.
 #[inline(never)]
 fn ask<'a>(engine: &'a Arc<Engine>, request: Request<'_>) -> Result<AnyPermit<'a>, Refusal> {
     let waits = matches!(request.when_full, WhenFull::FollowRule | WhenFull::NeverRunHere);
@@ -73,8 +79,7 @@ impl AnyPermit<'_> {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn accept_task(self, task: TaskRef, options: &Options) {
+    fn accept_task(self, task: TaskRef, options: &Options) {
         match self {
             Self::Inbox(permit) => permit.accept_task(task),
             Self::Full(permit) => permit.accept_task(task, options),
@@ -110,7 +115,12 @@ fn closure_by_the_rules<W: Work + 'static>(
     when_full: WhenFull,
 ) -> Result<(), Refused<W>> {
     let options = &Options { priority, ..Options::default() };
-    match ask(engine, Request { site, options, when_full }) {
+    let request = Request { site, options, when_full };
+    if let Some(permit) = permit_past_the_inbox(engine, request) {
+        AnyPermit::Full(permit).accept_closure(work, site, priority);
+        return Ok(());
+    }
+    match ask(engine, request) {
         Ok(permit) => permit.accept_closure(work, site, priority),
         Err(refusal) => return Err(Refused { refusal, work: work.work }),
     }
@@ -153,20 +163,6 @@ pub(super) fn new_task<W: Work>(
     Arc::new(Task::new(Cell::new(work, has_handle), site, options, has_rescue))
 }
 
-/// Asks whether a task may enter. If it is refused, [`take_back`] gives its work.
-#[inline(always)]
-pub(super) fn permit<'a>(
-    engine: &'a Arc<Engine>,
-    site: Site,
-    options: &Options,
-    when_full: WhenFull,
-) -> Result<AnyPermit<'a>, Refusal> {
-    match InboxPermit::get_for(engine, options) {
-        Some(permit) => Ok(AnyPermit::Inbox(permit)),
-        None => ask(engine, Request { site, options, when_full }),
-    }
-}
-
 /// Hands over a task that has no handle.
 #[inline]
 pub(super) fn detached<W: Work + 'static>(
@@ -176,23 +172,40 @@ pub(super) fn detached<W: Work + 'static>(
     options: &Options,
     when_full: WhenFull,
 ) -> Result<(), Refused<W>> {
-    let task = new_task(Detached(work), site, options, false);
-    match permit(engine, site, options, when_full) {
-        Ok(permit) => permit.accept_task(task, options),
-        Err(refusal) => return Err(take_back(&task, refusal).map(|work| work.0)),
+    let typed = new_task(Detached(work), site, options, false);
+    task(engine, typed, |typed| typed, options, when_full)
+        .map_err(|(typed, refusal)| take_back(&typed, refusal).map(|work| work.0))
+}
+
+/// Hands over a task, whose type `erase` forgets. If it is refused, [`take_back`] gives its work.
+#[inline]
+pub(super) fn task<T: Clone>(
+    engine: &Arc<Engine>,
+    task: T,
+    erase: impl FnOnce(T) -> TaskRef,
+    options: &Options,
+    when_full: WhenFull,
+) -> Result<(), (T, Refusal)> {
+    match InboxPermit::get_for(engine, options) {
+        Some(permit) => permit.accept_task(erase(task)),
+        None => task_by_the_rules(engine, erase(task.clone()), options, when_full)
+            .map_err(|refusal| (task, refusal))?,
     }
     Ok(())
 }
 
-/// Hands over a task that the caller keeps too.
-#[inline]
-pub(super) fn task(
+#[inline(never)]
+fn task_by_the_rules(
     engine: &Arc<Engine>,
     task: TaskRef,
     options: &Options,
     when_full: WhenFull,
 ) -> Result<(), Refusal> {
-    permit(engine, task.site(), options, when_full)?.accept_task(task, options);
+    let request = Request { site: task.site(), options, when_full };
+    match permit_past_the_inbox(engine, request) {
+        Some(permit) => permit.accept_task(task, options),
+        None => ask(engine, request)?.accept_task(task, options),
+    }
     Ok(())
 }
 

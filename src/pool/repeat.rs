@@ -37,8 +37,8 @@ impl RepeatHandle {
         };
         let options = Options { delay: Some(first), cadence: Some(cadence), ..Options::default() };
         let task: TaskRef = new_task(Repeating(task), site, &options, false);
-        let answer = hand_over::task(engine, task.clone(), &options, WhenFull::NeverWait);
-        answer.map_err(|refusal| refusal.reason)?;
+        let answer = hand_over::task(engine, &task, Arc::clone, &options, WhenFull::NeverWait);
+        answer.map_err(|(_, refusal)| refusal.reason)?;
         Ok(Self { engine: Arc::clone(engine), task, cadence })
     }
 

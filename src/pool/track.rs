@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker, ready};
 use pin_project_lite::pin_project;
 
 use crate::contain::contain;
-use crate::engine::admission::{Request, WhenFull, admit};
+use crate::engine::admission::{Permit, Request, WhenFull, admit};
 use crate::engine::{Engine, RunningGuard};
 use crate::error::{Cancelled, RejectReason};
 use crate::job::{Options, Origin, Ran};
@@ -23,9 +23,15 @@ pub(super) fn begin<F: Future>(
     let future = tracing::instrument::WithSubscriber::with_current_subscriber(
         tracing::Instrument::in_current_span(future),
     );
+    Ok(Tracked { future: Some(future), guard: accept(engine, site)?, site, registered: None })
+}
+
+fn accept(engine: &Arc<Engine>, site: Site) -> Result<RunningGuard, RejectReason> {
     let request = Request { site, options: &Options::default(), when_full: WhenFull::Refuse };
-    let guard = admit(engine, request).map_err(|refusal| refusal.reason)?.track(site);
-    Ok(Tracked { future: Some(future), guard, site, registered: None })
+    Ok(match Permit::get(engine, request) {
+        Some(permit) => permit.track(site),
+        None => admit(engine, request).map_err(|refusal| refusal.reason)?.track(site),
+    })
 }
 
 pin_project! {

@@ -51,7 +51,10 @@ impl Pool {
         W: Work<Output: Send> + 'static,
     {
         let task: TaskRef = hand_over::new_task(work, Location::caller(), &options, true);
-        assert!(hand_over::task(&self.0, task.clone(), &options, WhenFull::FollowRule).is_ok());
+        assert!(
+            hand_over::task(&self.0, &task, |task| task.clone(), &options, WhenFull::FollowRule)
+                .is_ok()
+        );
         task
     }
 

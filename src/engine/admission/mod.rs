@@ -1,8 +1,8 @@
 //! The one place that accepts a task.
 //!
 //! A caller first gets a [`Permit`], and only then gives up its task, so a refusal has nothing to
-//! unwrap. Usually the inbox has an allowance, and its lock is all that this takes. If not, `rules`
-//! decides under both locks, and `request` waits for room if it says so.
+//! unwrap. Usually the inbox has an allowance, and its lock is all that this takes. Other tasks take
+//! both locks. Unless the pool is open and has room, `rules` decides, and `request` waits if it says so.
 
 mod permit;
 mod refusal;

@@ -1,13 +1,14 @@
 //! The right for one task to enter a pool. It holds the pool's locks, so it is used at once.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::rules::admits_caller;
+use super::rules::{Request, admits_caller, fits};
 use crate::clock::Time;
 use crate::config::OnShutdown;
 use crate::engine::end;
 use crate::engine::running::guest::{RunningGuard, run_task};
-use crate::engine::state::{Engine, Inbox, Locked};
+use crate::engine::state::{Engine, Inbox, Line, Locked};
 use crate::job::{Options, Origin, Priority, Ran, TaskRef, Work, run_once};
 use crate::ledger::Site;
 use crate::sync::HotGuard;
@@ -69,7 +70,20 @@ pub(crate) struct Permit<'a> {
     pub(super) due: Option<Time>,
 }
 
-impl Permit<'_> {
+impl<'a> Permit<'a> {
+    /// For the usual case of an open pool with room. `None` if the task has to ask by the rules.
+    #[inline(always)]
+    pub(crate) fn get(engine: &'a Arc<Engine>, request: Request<'_>) -> Option<Self> {
+        if engine.is_forked() || !engine.stage().is_open() {
+            return None;
+        }
+        let due = request.due(engine).ok()?;
+        let permit = Self { locked: Locked::new(engine), runs_here: false, due };
+        let locked = &permit.locked;
+        let is_ready = locked.stage().is_open() && !request.lacks_worker(locked);
+        (is_ready && fits(locked, request.options, Line::Threads)).then_some(permit)
+    }
+
     /// Accepts work that needs nothing but to be run once.
     pub(crate) fn accept_closure<W: Work + 'static>(
         mut self,
@@ -89,6 +103,7 @@ impl Permit<'_> {
         chunk.push_closure(work, site);
     }
 
+    #[inline(always)]
     pub(crate) fn accept_task(self, task: TaskRef, options: &Options) {
         let Self { mut locked, runs_here, due } = self;
         let engine = locked.engine();
@@ -128,6 +143,7 @@ impl Permit<'_> {
     }
 
     /// Accepts a future, which counts as running from now on.
+    #[inline]
     pub(crate) fn track(mut self, site: Site) -> RunningGuard {
         self.locked.accepted += 1;
         RunningGuard::start(&mut self.locked, site, None, false)

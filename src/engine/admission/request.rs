@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::permit::{InboxPermit, Permit};
 use super::refusal::Refusal;
-use super::rules::{Request, Verdict, WhenFull, admits_caller, is_follow_up, judge};
+use super::rules::{Request, Verdict, admits_caller, is_follow_up, judge};
 use crate::engine::running::context;
 use crate::engine::state::{Engine, Line, Locked, Position, UserCode, Wakeup};
 use crate::engine::waits::circles::{self, Goal, Waiting};
@@ -15,7 +15,6 @@ use crate::engine::workers::start::start_first;
 use crate::error::RejectReason;
 use crate::job::KeyId;
 use crate::sync::{Spinner, local, unique_id};
-use crate::timer;
 
 /// How long a producer stays awake for room in a pool of tiny tasks.
 const SPIN: Duration = Duration::from_micros(10);
@@ -114,21 +113,18 @@ impl<'a, 'r> Admission<'a, 'r> {
         breaks_circle: bool,
     ) -> Result<Result<Permit<'a>, Refusal>, Option<KeyId>> {
         let (engine, request) = (self.engine, self.request);
-        let options = request.options;
-        let needs_timer = options.delay.is_some() || options.expire_after.is_some();
-        let has_timer = !needs_timer || timer::start();
-        let due = options.delay.map(|delay| engine.now().after(delay));
+        let due = request.due(engine);
+        let (has_timer, due) = (due.is_ok(), due.unwrap_or_default());
 
         let mut locked = Locked::new(engine);
-        let needs_thread = request.when_full != WhenFull::Refuse;
-        if needs_thread && !locked.workers.has_thread() && admits_caller(engine) {
+        if request.lacks_worker(&locked) && admits_caller(engine) {
             drop(locked);
             let entering = start_first(engine);
             locked = Locked::new(engine);
             entering.finish(&mut locked);
         }
         let left = self.leave_line(&mut locked);
-        let lacks_thread = !has_timer || needs_thread && !locked.workers.has_thread();
+        let lacks_thread = !has_timer || request.lacks_worker(&locked);
         // A caller who has been woken for room does not stand back for the others who have.
         let line = if left.is_some() { Line::Threads } else { self.kind };
         let verdict = match lacks_thread && admits_caller(engine) {

@@ -9,6 +9,7 @@ use crate::engine::{close, end};
 use crate::error::RejectReason;
 use crate::job::{KeyId, Options, Place};
 use crate::ledger::{Reach, Site};
+use crate::timer;
 
 /// `CallerRuns` waits instead once the tasks on the caller's thread use this much of its stack.
 const CALLER_STACK: usize = 64 << 10;
@@ -31,6 +32,23 @@ pub(crate) struct Request<'a> {
     pub(crate) site: Site,
     pub(crate) options: &'a Options,
     pub(crate) when_full: WhenFull,
+}
+
+impl Request<'_> {
+    /// When the task is due, if it has a delay. An error if it needs the timer thread, and the system
+    /// refuses that.
+    #[inline]
+    pub(super) fn due(&self, engine: &Engine) -> Result<Option<Time>, RejectReason> {
+        let Options { delay, expire_after, .. } = *self.options;
+        let has_timer = delay.is_none() && expire_after.is_none() || timer::start();
+        let due = delay.map(|delay| engine.now().after(delay));
+        if has_timer { Ok(due) } else { Err(RejectReason::NoThread) }
+    }
+
+    #[inline]
+    pub(super) fn lacks_worker(&self, locked: &Locked<'_>) -> bool {
+        self.when_full != WhenFull::Refuse && !locked.workers.has_thread()
+    }
 }
 
 pub(super) enum Verdict {
@@ -85,13 +103,11 @@ pub(super) fn judge(
         close::apply(locked);
     }
 
-    // Room that a future has been woken for is kept from other futures, or each would be woken often.
-    let kept = if line == Line::Futures { locked.room_waiters.offered_to_futures() } else { 0 };
-    let full_key = options.key.filter(|&key| locked.is_key_full(key));
-    if options.cadence.is_some() || full_key.is_none() && locked.room() > kept {
+    if fits(locked, options, line) {
         return Verdict::Enter;
     }
 
+    let full_key = options.key.filter(|&key| locked.is_key_full(key));
     let may_wait = matches!(request.when_full, WhenFull::FollowRule | WhenFull::NeverRunHere);
     let overflow = locked.plan.overflow;
     let wait =
@@ -114,6 +130,15 @@ pub(super) fn judge(
             None => Verdict::Refuse(RejectReason::Full, false),
         },
     }
+}
+
+/// Whether there is room for a task, for a caller who would wait in `line`.
+#[inline]
+pub(super) fn fits(locked: &Locked<'_>, options: &Options, line: Line) -> bool {
+    // Room that a future has been woken for is kept from other futures, or each would be woken often.
+    let kept = if line == Line::Futures { locked.room_waiters.offered_to_futures() } else { 0 };
+    options.cadence.is_some()
+        || locked.room() > kept && !options.key.is_some_and(|key| locked.is_key_full(key))
 }
 
 fn may_run_here(locked: &Locked<'_>, request: Request<'_>) -> bool {

@@ -27,6 +27,7 @@ pub(crate) struct RunningGuard {
 
 impl RunningGuard {
     /// Gives an accepted task a slot. Only a tracked future is not `on_this_thread`.
+    #[inline]
     pub(in crate::engine) fn start(
         locked: &mut Locked<'_>,
         site: Site,
@@ -71,10 +72,13 @@ impl RunningGuard {
 
     /// Ends the task, unless it has ended.
     pub(crate) fn finish(&mut self, ran: Ran) {
-        let Some(frame) = self.frame.take().filter(|frame| !frame.engine().is_forked()) else {
-            return;
-        };
-        let engine = frame.engine();
+        if let Some(engine) = self.engine().filter(|engine| !engine.is_forked()) {
+            self.end_task(engine, ran);
+        }
+        self.frame = None;
+    }
+
+    fn end_task(&self, engine: &Arc<Engine>, ran: Ran) {
         let mut state = engine.state().lock();
         let slot = state.slots.get(self.slot).expect("the guard holds its slot");
         let _waker = slot.replace_waker(None);

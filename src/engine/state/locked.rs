@@ -47,24 +47,19 @@ struct Work {
 }
 
 impl<'a> Locked<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(engine: &'a Arc<Engine>) -> Self {
         Self::with_state(engine, engine.state().lock())
     }
 
     /// For a caller that has the main lock. That may be released in between.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with_state(engine: &'a Arc<Engine>, state: HotGuard<'a, PoolState>) -> Self {
         let (mut state, mut inbox) = match engine.inbox().try_lock_briefly() {
             Some(inbox) => (state, inbox),
             None => lock_both_patiently(engine, state),
         };
-        state.accepted += inbox.empty_into(&mut state.queue);
-        state.all_books();
-        if state.lender.is_some() {
-            // The application may resize its pool at any time.
-            state.update_size();
-        }
+        catch_up(&mut state, &mut inbox);
         let deferred = Deferred { engine, work: None };
         Self { inbox, state, deferred }
     }
@@ -248,6 +243,16 @@ impl<'a> Locked<'a> {
         if self.inbox.allow(room.min(unnoticed), position, ends_at_bound) {
             self.deferred.engine.new_allowance().set(true);
         }
+    }
+}
+
+/// Brings the state up to date with what has happened under one lock, or under none.
+fn catch_up(state: &mut PoolState, inbox: &mut Inbox) {
+    state.accepted += inbox.empty_into(&mut state.queue);
+    state.all_books();
+    if state.lender.is_some() {
+        // The application may resize its pool at any time.
+        state.update_size();
     }
 }
 

@@ -56,18 +56,21 @@ impl<T> Numbered<T> {
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, number: u64) -> Option<T> {
+    pub(super) fn remove(&mut self, number: u64) {
         let Some(index) = number.checked_sub(self.first_recent()) else {
-            return self.older.remove(&number);
+            return drop(self.older.remove(&number));
         };
-        let entry = self.recent.get_mut(index as usize)?.take()?;
-        self.recent_len -= 1;
-        self.tidy();
-        Some(entry)
+        if let Some(entry @ Some(_)) = self.recent.get_mut(index as usize) {
+            *entry = None;
+            self.recent_len -= 1;
+            match self.recent.len() {
+                1 => self.recent.clear(),
+                _ => self.tidy(),
+            }
+        }
     }
 
     /// Each entry is looked at here once, so the cost for each removal is constant on average.
-    #[inline]
     fn tidy(&mut self) {
         while self.recent.front().is_some_and(Option::is_none)
             || self.recent.len() > 4 * self.recent_len + 64
@@ -109,11 +112,13 @@ mod tests {
             } else {
                 let number = rng.u64(next.saturating_sub(8)..=next).min(rng.u64(..=20 * next));
                 assert_eq!(table.get_mut(number), map.get_mut(&number));
-                assert_eq!(table.remove(number), map.remove(&number));
+                table.remove(number);
+                map.remove(&number);
+                assert_eq!(table.get(number), None);
             }
         }
         assert!(table.iter_from(700).eq(map.range_mut(700..).map(|(&number, it)| (number, it))));
-        map.keys().skip(1).for_each(|&number| assert_eq!(table.remove(number), Some(number)));
+        map.keys().skip(1).for_each(|&number| table.remove(number));
         assert_eq!(table.iter_from(0).count(), 1);
         assert!(table.recent.capacity() <= 512);
     }

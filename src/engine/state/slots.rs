@@ -155,6 +155,7 @@ impl Slots {
         self.workers[index].starts
     }
 
+    #[inline]
     pub(crate) fn start_guest(
         &mut self,
         site: Site,
@@ -181,8 +182,10 @@ impl Slots {
         }
     }
 
+    #[inline]
     fn vacate_guest(&mut self, number: u64) -> Vacated {
-        let vacated = self.guests.remove(number).expect("it ends once").vacate();
+        let vacated = self.guests.get_mut(number).expect("it ends once").vacate();
+        self.guests.remove(number);
         if !self.listed.remove(&number) {
             self.uncount(vacated.site);
         }

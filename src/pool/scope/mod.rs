@@ -143,17 +143,15 @@ impl<'scope> Scope<'scope, '_> {
         }
         let task = borrowing::add(self, new_task(Once(task), site, &options, true));
         let kept = keep(&task);
-        match hand_over::permit(progress.engine(), site, &options, when_full) {
-            Ok(permit) => permit.accept_task(task.erase(), &options),
-            Err(refusal) => {
-                progress.fail(JoinError::Rejected(refusal.reason));
-                let (refused, task) = (take_back(task.typed(), refusal), task.typed());
-                if task.resolve(Resolution::Dropped) != Awaited::No {
-                    task.wake();
-                }
-                let work = HandedBack::new(refused.refusal, refused.work.0);
-                return Err(ScopedRejected(work, PhantomData));
+        let answer = hand_over::task(progress.engine(), task, Listed::erase, &options, when_full);
+        if let Err((task, refusal)) = answer {
+            progress.fail(JoinError::Rejected(refusal.reason));
+            let (refused, task) = (take_back(task.typed(), refusal), task.typed());
+            if task.resolve(Resolution::Dropped) != Awaited::No {
+                task.wake();
             }
+            let work = HandedBack::new(refused.refusal, refused.work.0);
+            return Err(ScopedRejected(work, PhantomData));
         }
         if progress.is_cancelled() {
             // A cancel may have come between the look above and the acceptance.
