@@ -72,6 +72,7 @@ tests:
       - { series: 'pool_factory_tasks_dropped_total{pool="c",reason="runtime"}', values: "_x10 4x10" }
       - { series: 'pool_factory_tasks_interrupted_total{pool="d"}', values: "0x9 1x10" }
       - { series: 'pool_factory_tasks_abandoned_total{pool="e"}', values: "0x9 1x10" }
+      - { series: 'pool_factory_tasks_refused_total{pool="f"}', values: "0x9 1x10" }
       - { series: 'pool_factory_tasks_dropped_total{pool="chosen",reason="discard"}', values: "0x9 5x10" }
       - { series: 'pool_factory_tasks_dropped_total{pool="chosen",reason="not_due"}', values: "_x10 5x10" }
       - { series: 'pool_factory_tasks_dropped_total{pool="restarted",reason="overflow"}', values: "7x9 0x10" }
@@ -81,15 +82,17 @@ tests:
         alertname: PoolLosingWork
         exp_alerts:
           - exp_labels: { pool: a, severity: critical }
-            exp_annotations: { summary: Pool a has lost accepted tasks }
+            exp_annotations: { summary: Pool a has lost tasks }
           - exp_labels: { pool: b, severity: critical }
-            exp_annotations: { summary: Pool b has lost accepted tasks }
+            exp_annotations: { summary: Pool b has lost tasks }
           - exp_labels: { pool: c, severity: critical }
-            exp_annotations: { summary: Pool c has lost accepted tasks }
+            exp_annotations: { summary: Pool c has lost tasks }
           - exp_labels: { pool: d, severity: critical }
-            exp_annotations: { summary: Pool d has lost accepted tasks }
+            exp_annotations: { summary: Pool d has lost tasks }
           - exp_labels: { pool: e, severity: critical }
-            exp_annotations: { summary: Pool e has lost accepted tasks }
+            exp_annotations: { summary: Pool e has lost tasks }
+          - exp_labels: { pool: f, severity: critical }
+            exp_annotations: { summary: Pool f has lost tasks }
       - { eval_time: 18m, alertname: PoolLosingWork, exp_alerts: [] }
 
   - name: an old backlog and dead letters alert once a queue, however many replicas report them

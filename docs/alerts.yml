@@ -48,10 +48,11 @@ groups:
           )
           or increase(pool_factory_tasks_interrupted_total[5m]) > 0
           or increase(pool_factory_tasks_abandoned_total[5m]) > 0
+          or increase(pool_factory_tasks_refused_total[5m]) > 0
         labels:
           severity: critical
         annotations:
-          summary: "Pool {{ $labels.pool }} has lost accepted tasks"
+          summary: "Pool {{ $labels.pool }} has lost tasks"
 
   # Every process that uses a durable queue reports the same counts for it, hence `max`.
   - name: pool-factory-durable
