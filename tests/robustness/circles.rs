@@ -370,3 +370,19 @@ fn a_workers_thread_local_destructor_can_drop_the_registry() {
         assert!(took.recv().unwrap() < SLACK);
     });
 }
+
+#[test]
+fn a_scope_sees_a_circle_through_a_task_that_waits_to_add_another() {
+    each_backend(|registry, backend| {
+        let pool = backend.named(registry, "work", backend.config(2).queue_capacity(0));
+        let (io, own) = (registry.get("io"), pool.clone());
+        let scoped = move || {
+            own.scope(|scope| {
+                scope.execute(|| scope.execute(|| ()).unwrap()).unwrap();
+                // The second task is on the scope's list by now, but the pool has not accepted it.
+                thread::sleep(MOMENT);
+            })
+        };
+        assert_is!(inside(&pool, move |_| io.submit(scoped).unwrap().join()), Ok(Ok(())));
+    });
+}

@@ -67,6 +67,9 @@ impl Progress {
         // Waiting for the later one saves a wake-up for each in between. But a thread of the pool may
         // run what it waits for, and must keep the order.
         let later = later.filter(|_| context::home() != Some(self.engine.id()));
+        // Its submitter may still wait for room, and a circle through that wait would not be seen.
+        let later =
+            later.filter(|it| it.place() != Place::Nowhere || !context::works_for(|_| true));
         for task in later.into_iter().chain([first]) {
             join::wait_for_scoped(&self.engine, task);
         }
