@@ -3,11 +3,13 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::engine::Engine;
 use crate::engine::admission::{
     Admission, InboxPermit, Permit, Refusal, Request, WhenFull, admit, await_allowance,
 };
+use crate::error::RejectReason;
 use crate::job::{Cell, Detached, Options, Priority, Task, TaskRef, TraceContext, Traced, Work};
 use crate::ledger::Site;
 
@@ -186,16 +188,42 @@ pub(super) fn task<T: Clone>(
     options: &Options,
     when_full: WhenFull,
 ) -> Result<(), (T, Refusal)> {
+    task_unless(None, engine, task, erase, options, when_full)
+}
+
+/// The same, but the task is refused if the flag is set. That is read under the pool's lock, so whoever
+/// sets it and then takes the pool's locks finds every task that has been accepted.
+#[inline]
+pub(super) fn task_unless<T: Clone>(
+    is_cancelled: Option<&AtomicBool>,
+    engine: &Arc<Engine>,
+    task: T,
+    erase: impl FnOnce(T) -> TaskRef,
+    options: &Options,
+    when_full: WhenFull,
+) -> Result<(), (T, Refusal)> {
     match InboxPermit::get_for(engine, options) {
-        Some(permit) => permit.accept_task(erase(task)),
-        None => task_by_the_rules(engine, erase(task.clone()), options, when_full)
+        Some(permit) => match check(is_cancelled) {
+            Ok(()) => permit.accept_task(erase(task)),
+            Err(refusal) => return Err((task, refusal)),
+        },
+        None => task_by_the_rules(is_cancelled, engine, erase(task.clone()), options, when_full)
             .map_err(|refusal| (task, refusal))?,
     }
     Ok(())
 }
 
+#[inline(always)]
+fn check(is_cancelled: Option<&AtomicBool>) -> Result<(), Refusal> {
+    match is_cancelled.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+        true => Err(Refusal::uncounted(RejectReason::Cancelled)),
+        false => Ok(()),
+    }
+}
+
 #[inline(never)]
 fn task_by_the_rules(
+    is_cancelled: Option<&AtomicBool>,
     engine: &Arc<Engine>,
     task: TaskRef,
     options: &Options,
@@ -203,8 +231,15 @@ fn task_by_the_rules(
 ) -> Result<(), Refusal> {
     let request = Request { site: task.site(), options, when_full };
     match permit_past_the_inbox(engine, request) {
-        Some(permit) => permit.accept_task(task, options),
-        None => ask(engine, request)?.accept_task(task, options),
+        Some(permit) => {
+            check(is_cancelled)?;
+            permit.accept_task(task, options);
+        }
+        None => {
+            let permit = ask(engine, request)?;
+            check(is_cancelled)?;
+            permit.accept_task(task, options);
+        }
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
-use pool_factory::{Error, JoinError, Overflow, RejectReason, Scope, task};
+use pool_factory::{Error, JoinError, Overflow, PoolConfig, Registry, RejectReason, Scope, task};
 
 use crate::backends::*;
 use crate::support::*;
@@ -394,5 +394,22 @@ fn in_a_forked_child_it_fails_and_neither_waits_for_nor_drops_the_parents_tasks(
         // SAFETY: `status` outlives the call.
         unsafe { libc::waitpid(child, &raw mut status, 0) };
         assert_eq!((status, outcome.is_ok(), released.get()), (0, true, 1));
+    });
+}
+
+#[test]
+fn a_task_that_is_on_its_way_in_during_a_cancel_is_refused() {
+    watchdog(|| {
+        let registry = Registry::new();
+        let config = PoolConfig::new().threads(1).queue_capacity(0);
+        let pool = pool_with(&registry, "work", config.overflow(Overflow::CallerRuns));
+        let (_full, late) = (occupy(&pool, 1), Tally::default());
+        let result = pool.scope(|scope| {
+            // A later `execute` drops this value, just before it hands over its own task.
+            scope.submit(|| Defer(Some(|| scope.cancel()))).unwrap();
+            while scope.execute(|| _ = scope.is_cancelled().then(|| late.bump())).is_ok() {}
+        });
+        assert_is!(result, Err(JoinError::Cancelled));
+        assert_eq!(late.get(), 0);
     });
 }

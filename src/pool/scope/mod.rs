@@ -143,19 +143,19 @@ impl<'scope> Scope<'scope, '_> {
         }
         let task = borrowing::add(self, new_task(Once(task), site, &options, true));
         let kept = keep(&task);
-        let answer = hand_over::task(progress.engine(), task, Listed::erase, &options, when_full);
+        let (flag, engine) = (Some(progress.cancel_flag()), progress.engine());
+        let answer = hand_over::task_unless(flag, engine, task, Listed::erase, &options, when_full);
         if let Err((task, refusal)) = answer {
-            progress.fail(JoinError::Rejected(refusal.reason));
+            progress.fail(match refusal.reason {
+                RejectReason::Cancelled => JoinError::Cancelled,
+                reason => JoinError::Rejected(reason),
+            });
             let (refused, task) = (take_back(task.typed(), refusal), task.typed());
             if task.resolve(Resolution::Dropped) != Awaited::No {
                 task.wake();
             }
             let work = HandedBack::new(refused.refusal, refused.work.0);
             return Err(ScopedRejected(work, PhantomData));
-        }
-        if progress.is_cancelled() {
-            // A cancel may have come between the look above and the acceptance.
-            self.cancel();
         }
         Ok(kept)
     }

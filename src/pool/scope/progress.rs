@@ -28,8 +28,13 @@ impl Progress {
         &self.engine
     }
 
-    /// A canceller sets this and then takes the pool's locks, and a submitter reads it after it has had
-    /// one of them. So one of the two sees what the other did.
+    /// A canceller sets this and then takes the pool's locks, and a submitter reads it under one of
+    /// them. So one of the two sees what the other did.
+    #[inline]
+    pub(super) fn cancel_flag(&self) -> &AtomicBool {
+        &self.is_cancelled
+    }
+
     #[inline]
     pub(super) fn is_cancelled(&self) -> bool {
         self.is_cancelled.load(Ordering::Relaxed)
