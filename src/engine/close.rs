@@ -309,7 +309,7 @@ fn holds_up_lent_jobs(locked: &Locked<'_>) -> bool {
 }
 
 fn is_in_foreign_job(engine: &Engine) -> bool {
-    context::home() == Some(engine.id()) && !context::is_in(engine)
+    context::foreign_to() == Some(engine.id())
 }
 
 /// A future's wait for the close of intake.

@@ -386,3 +386,34 @@ fn a_scope_sees_a_circle_through_a_task_that_waits_to_add_another() {
         assert_is!(inside(&pool, move |_| io.submit(scoped).unwrap().join()), Ok(Ok(())));
     });
 }
+
+/// Runs `job` straight on the only thread of an adopted pool.
+#[cfg(feature = "threadpool")]
+fn as_foreign_job<T: Send + 'static>(job: impl FnOnce(Registry, Pool) -> T + Send + 'static) -> T {
+    watchdog(|| {
+        let (registry, own) = (Registry::new(), threadpool::ThreadPool::new(1));
+        let pool = registry.adopt("work", own.clone()).unwrap();
+        inside(&pool, |_| ());
+        let (sender, value) = mpsc::channel();
+        own.execute(move || _ = sender.send(job(registry, pool)));
+        value.recv().unwrap()
+    })
+}
+
+#[cfg(feature = "threadpool")]
+#[test]
+fn a_task_that_a_foreign_job_runs_itself_can_wait_for_another() {
+    for call in Call::ALL {
+        let twice = move |_registry, pool: Pool| inside(&pool, move |own| call.on(own, || 7));
+        assert_eq!(as_foreign_job(twice), 7, "{call:?}");
+    }
+}
+
+#[cfg(feature = "threadpool")]
+#[test]
+fn a_task_that_a_foreign_job_runs_itself_can_shut_down() {
+    let report = as_foreign_job(|registry, pool| {
+        inside(&pool, move |_| registry.shutdown_all_with(options(3_000, 0)))
+    });
+    assert!(report.is_clean() && report.elapsed() < SLACK, "{report}");
+}

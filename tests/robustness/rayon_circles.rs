@@ -182,3 +182,28 @@ fn the_pieces_of_a_stand_in_belong_to_its_pool() {
         assert!(report.drained() == 2 && report.elapsed() < SLACK, "{report}");
     });
 }
+
+#[test]
+fn a_task_that_a_stolen_piece_runs_itself_can_wait_for_room() {
+    with_cpu(1, |_, cpu| {
+        let (arrived, own) = (Counter::new(), cpu.clone());
+        let (ours, theirs) = (meet(&arrived, 2), meet(&arrived, 2));
+        let piece = move || (theirs(), inside(&own, |own| own.execute(|| ()).unwrap())).1;
+        let first = cpu.submit(|| stolen(piece)).unwrap();
+        inside(&cpu, |_| (ours(), first.join().unwrap()).1);
+    });
+}
+
+#[test]
+fn a_task_that_a_stolen_piece_runs_itself_can_wait_for_its_pool() {
+    with_cpu(1, |_, cpu| {
+        let (blocker, own) = (occupy(&cpu, 1), cpu.clone());
+        let began = Counter::new();
+        let begin = began.task();
+        let piece = move || inside(&own, |own| (begin(), own.wait_idle()).1);
+        let first = cpu.submit(|| stolen(piece)).unwrap();
+        began.wait_for(1);
+        drop(blocker);
+        first.join().unwrap();
+    });
+}

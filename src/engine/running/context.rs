@@ -25,6 +25,11 @@ local! {
 }
 
 local! {
+    /// Whether this thread is a worker, or is in the task that it was started for.
+    static IS_SERVING: Cell<bool> = Cell::new(false);
+}
+
+local! {
     /// Where the stack stood when the outermost frame was entered.
     static STACK_BASE: Cell<usize> = Cell::new(0);
 }
@@ -151,6 +156,20 @@ pub(crate) fn set_home(pool: Identity) {
     HOME.with(|home| home.set(Some(pool)));
 }
 
+/// Runs `f`, for which `pool` has started or borrowed this thread.
+pub(crate) fn serve(pool: Identity, f: impl FnOnce()) {
+    set_home(pool);
+    IS_SERVING.with(|is_serving| is_serving.set(true));
+    f();
+    IS_SERVING.with(|is_serving| is_serving.set(false));
+}
+
+/// The pool whose thread this is, if the thread is taken up by [foreign](Activity::Foreign) code. That
+/// holds also while such code runs a task itself.
+pub(crate) fn foreign_to() -> Option<Identity> {
+    home().filter(|_| !IS_SERVING.with(Cell::get))
+}
+
 /// The pool whose thread this is.
 #[inline]
 pub(crate) fn home() -> Option<Identity> {
@@ -161,11 +180,6 @@ pub(crate) fn home() -> Option<Identity> {
 pub(crate) fn works_for(matches: impl Fn(Identity) -> bool) -> bool {
     home().is_some_and(&matches)
         || with_top(|top| stack(top).any(|frame| matches(frame.engine.id()))).unwrap_or(false)
-}
-
-/// Whether this thread is in a task, a rescue or a rayon thread of `engine`.
-pub(crate) fn is_in(engine: &Engine) -> bool {
-    with_top(|top| stack(top).any(|frame| frame.engine.id() == engine.id())).unwrap_or(false)
 }
 
 /// The pool of the task that this thread is in.

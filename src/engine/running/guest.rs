@@ -157,11 +157,9 @@ pub(in crate::engine) fn run_on_new_thread(mut locked: Locked<'_>, task: TaskRef
     let (pool, own, theirs) = (Arc::clone(engine), Arc::clone(engine), run.clone());
     let pause = move |delay| !own.stopped().wait(after(delay));
     let work = move |has_started| {
-        context::set_home(pool.id());
-        match has_started {
-            true => with_rayon(&pool, index, move || theirs(true)),
-            false => theirs(false),
-        }
+        let id = pool.id();
+        let serve = move || context::serve(id, || theirs(has_started));
+        if has_started { with_rayon(&pool, index, serve) } else { serve() }
     };
     match thread.spawn(&setup, (engine.name(), index), pause, work) {
         Ok(()) => Locked::new(engine).workers.add_other_thread(thread),

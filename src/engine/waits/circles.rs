@@ -98,10 +98,8 @@ impl Waiting {
         let (home, activities) = (context::home(), context::activities());
         let mut holds: Vec<_> = activities.iter().map(|(engine, it)| (engine.id(), *it)).collect();
         // A worker of a compute pool is inside the frame that all its threads have.
-        let is_worker =
-            holds.iter().any(|&(pool, it)| Some(pool) == home && it != Activity::Foreign);
         holds.retain(|&(_, activity)| activity != Activity::Foreign);
-        holds.extend(home.filter(|_| !is_worker).map(|pool| (pool, Activity::Foreign)));
+        holds.extend(context::foreign_to().map(|pool| (pool, Activity::Foreign)));
         if holds.is_empty() {
             return None;
         }

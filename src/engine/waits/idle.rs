@@ -159,8 +159,8 @@ pub(crate) fn wait_idle(engine: &Arc<Engine>, until: Option<Instant>) -> bool {
     engine.give_way();
     let mut activities = context::activities();
     activities.retain(|(other, _)| other.id() == engine.id());
-    // A rayon thread's own frame stands for a task only when there is no other.
-    if activities.len() > 1 {
+    // All of rayon's threads have this frame, but it stands for a task only on those that steal pieces.
+    if context::foreign_to().is_none() {
         activities.retain(|(_, activity)| *activity != Activity::Foreign);
     }
     let idleness = if activities.is_empty() { Idleness::Whole } else { Idleness::ButForWaiters };

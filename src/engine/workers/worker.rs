@@ -79,7 +79,6 @@ struct Worker<'a> {
 /// Works for the pool on this thread, until it is time to retire.
 pub(super) fn work(engine: &Arc<Engine>, worker: NewWorker) {
     let NewWorker { index, source, parker, .. } = worker;
-    context::set_home(engine.id());
     let mut worker = Worker {
         engine,
         index,
@@ -98,7 +97,7 @@ pub(super) fn work(engine: &Arc<Engine>, worker: NewWorker) {
         fetch_is_due: None,
     };
     let mut frame = Some(Frame::new(Arc::clone(engine), Activity::Task(SlotId::Worker(index))));
-    context::enter(&mut frame, || worker.live());
+    context::serve(engine.id(), || context::enter(&mut frame, || worker.live()));
 }
 
 impl<'a> Worker<'a> {
