@@ -387,6 +387,23 @@ fn a_scope_sees_a_circle_through_a_task_that_waits_to_add_another() {
     });
 }
 
+#[test]
+fn a_task_that_shuts_down_drops_those_behind_its_key_once_the_others_have_ended() {
+    watchdog(|| {
+        let registry = Registry::new();
+        let pool = pool_with(&registry, "work", PoolConfig::new().threads(2));
+        let gate = Blocker::new();
+        let wait = gate.task();
+        let first = pool.task(move || (wait(), registry.shutdown_all_with(patient())).1);
+        let first = first.key(7).submit().unwrap();
+        pool.task(|| ()).key(7).execute().unwrap();
+        pool.execute(|| (task::wait_draining(HOUR), thread::sleep(ms(20))).1).unwrap();
+        gate.open();
+        let report = first.join().unwrap();
+        assert!(report.dropped() == 1 && report.elapsed() < ms(800), "{report}");
+    });
+}
+
 /// Runs `job` straight on the only thread of an adopted pool.
 #[cfg(feature = "threadpool")]
 fn as_foreign_job<T: Send + 'static>(job: impl FnOnce(Registry, Pool) -> T + Send + 'static) -> T {

@@ -16,7 +16,7 @@ use super::engine::Engine;
 use super::inbox::Inbox;
 use super::pool_state::PoolState;
 use super::waiters::{Idleness, Line, Wakeup};
-use super::workers::{Call, Source};
+use super::workers::{Awaits, Call, Source};
 use crate::clock::Time;
 use crate::config::Overflow;
 use crate::job::{Awaited, Priority, TaskRef};
@@ -165,7 +165,8 @@ impl<'a> Locked<'a> {
             self.offer_room();
         }
         // With a task queued, the pool is idle in no sense. It may be stuck, though.
-        if !self.idle_waiters.is_empty() && (self.queue.len() == 0 || self.workers.are_all_held()) {
+        let may_be_stuck = || self.excuses.count(Awaits::Drain) > 0 || self.workers.are_all_held();
+        if !self.idle_waiters.is_empty() && (self.queue.len() == 0 || may_be_stuck()) {
             self.release_idle_waiters();
         }
     }
