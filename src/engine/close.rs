@@ -167,10 +167,14 @@ pub(crate) fn unblock(engine: &Arc<Engine>) -> Option<Leftovers> {
         return None;
     }
     drop_queue(&mut locked);
-    // The drain waits for the rescues, so they must not wait for those tasks' keys.
+    // The drain waits for the rescues, so they must not wait for the keys of those who wait for it.
     let excused = locked.slots.listed().filter(|(_, slot)| slot.excuse() == Some(Awaits::Drain));
-    let excused: Vec<_> = excused.filter_map(|(_, slot)| slot.task().cloned()).collect();
-    excused.iter().for_each(|task| end::pass_key_on(&mut locked, task));
+    let tasks: Vec<_> = excused.filter_map(|(_, slot)| slot.task().cloned()).collect();
+    let rescues = locked.rescues.stalled().to_vec();
+    for task in rescues.iter().chain(&tasks) {
+        end::begin_next_early_rescue(&mut locked, task);
+        end::pass_key_on(&mut locked, task);
+    }
     Some(collect(locked, Vec::new()))
 }
 

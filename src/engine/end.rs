@@ -312,18 +312,23 @@ fn rescue_early(locked: &mut Locked<'_>, task: TaskRef, was: Place) {
 
 /// Notes that a booked rescue is over. If it panicked, the work is lost after all.
 pub(super) fn after_rescue(locked: &mut Locked<'_>, task: &Task, entry: Entry, has_returned: bool) {
-    locked.rescues.note_return();
+    locked.rescues.note_return(task);
     locked.books.note_rescue_over(task.site());
     match has_returned {
         true => locked.books.record_rescue(entry, task.is_stored()),
         false => locked.books.note_unrescued(entry, task.site(), 1),
     }
+    begin_next_early_rescue(locked, task);
+    leave_key(locked, task);
+}
+
+/// If the rescue of `task` is an early one, lets the next such rescue of its key begin.
+pub(super) fn begin_next_early_rescue(locked: &mut Locked<'_>, task: &Task) {
     if let Some(next) =
         task.key().and_then(|key| locked.queue.keys_mut().end_early_rescue(key, task))
     {
         locked.rescues.push_due(next);
     }
-    leave_key(locked, task);
 }
 
 /// What `leave_key` comes to while the pool is open and nobody waits for room. It needs only the main

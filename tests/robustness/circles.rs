@@ -404,6 +404,27 @@ fn a_task_that_shuts_down_drops_those_behind_its_key_once_the_others_have_ended(
     });
 }
 
+#[test]
+fn a_rescue_that_shuts_down_does_not_wait_for_the_rescues_behind_its_key() {
+    watchdog(|| {
+        let registry = Registry::new();
+        let pool = pool_with(&registry, "work", PoolConfig::new().threads(1));
+        let (gate, (sender, report)) = (Blocker::new(), mpsc::channel());
+        let (keyed, wait) = (|| pool.task_with((), |()| Ok::<_, String>(())).key(7), gate.task());
+        let shut_down = move |(), _| {
+            wait();
+            sender.send(registry.shutdown_all_with(options(3_000, 0))).unwrap();
+        };
+        pool.pause();
+        let first = keyed().rescue(shut_down).submit().unwrap();
+        let [withdrawn, _dropped] = [(); 2].map(|()| keyed().rescue(|(), _| ()).submit().unwrap());
+        assert!(first.cancel() && withdrawn.cancel());
+        gate.open();
+        let report = report.recv().unwrap();
+        assert!(report.is_clean() && report.elapsed() < SLACK, "{report}");
+    });
+}
+
 /// Runs `job` straight on the only thread of an adopted pool.
 #[cfg(feature = "threadpool")]
 fn as_foreign_job<T: Send + 'static>(job: impl FnOnce(Registry, Pool) -> T + Send + 'static) -> T {

@@ -198,8 +198,8 @@ impl PoolState {
     pub(crate) fn is_blocked_by_drain(&self) -> bool {
         let queued = self.queue.len();
         let lacks_threads = self.workers.are_all_held() && self.excuses.count(Awaits::Idle) == 0;
-        let are_behind_keys = self.rescues.are_behind_keys();
-        let rescues = if are_behind_keys { 0 } else { self.rescues.pending() };
+        let rescues = self.rescues.active();
+        let are_behind_keys = self.rescues.pending() > rescues;
         let lacks_keys = queued == self.queue.keys().waiting()
             && self.running() + rescues <= self.excuses.count(Awaits::Drain)
             && !self.rescues.expects_batch();

@@ -6,7 +6,7 @@ use std::mem;
 use std::time::Duration;
 
 use crate::clock::Time;
-use crate::job::TaskRef;
+use crate::job::{Task, TaskRef};
 
 /// How often the progress of rescues is looked at while some wait for a thread.
 const LOOK: Duration = Duration::from_millis(4);
@@ -18,6 +18,8 @@ const SLOW: u64 = 50;
 pub(crate) struct Rescues {
     /// Those whose turn has come. Others wait in the line of their key.
     due: VecDeque<TaskRef>,
+    /// Those that a thread has taken.
+    under_way: Vec<TaskRef>,
     booked: u64,
     returned: u64,
     /// Batches of dropped tasks, and those of them that have been searched for rescues.
@@ -39,9 +41,14 @@ impl Rescues {
         self.booked - self.returned
     }
 
-    /// Whether some are pending, and all of those wait for the holders of their keys.
-    pub(crate) fn are_behind_keys(&self) -> bool {
-        self.pending() > 0 && !self.has_due() && self.threads == 0
+    /// Those that are due or under way. The other pending ones wait for their keys.
+    pub(crate) fn active(&self) -> u64 {
+        (self.due.len() + self.under_way.len()) as u64
+    }
+
+    /// Those that are under way, if each of them waits for the pool itself.
+    pub(crate) fn stalled(&self) -> &[TaskRef] {
+        if self.excused == self.under_way.len() { &self.under_way } else { &[] }
     }
 
     /// Two counts that only grow, and are equal if no rescue is to come.
@@ -57,7 +64,8 @@ impl Rescues {
         self.due.push_back(task);
     }
 
-    pub(crate) fn note_return(&mut self) {
+    pub(crate) fn note_return(&mut self, task: &Task) {
+        self.under_way.retain(|other| !task.is(other));
         self.returned += 1;
     }
 
@@ -82,7 +90,9 @@ impl Rescues {
         if self.due.capacity() > 8 * self.due.len().max(32) {
             self.due.shrink_to(2 * self.due.len());
         }
-        self.due.pop_front()
+        let task = self.due.pop_front()?;
+        self.under_way.push(task.clone());
+        Some(task)
     }
 
     pub(crate) fn threads(&self) -> usize {

@@ -107,8 +107,7 @@ impl Search<'_, '_> {
         let (queue, running) = (&self.locked.queue, self.locked.running() as usize);
         let could_start = queue.len() > queue.keys().waiting();
         // A rescue that is behind a key depends on the key's holder, which is among the tasks.
-        let rescues = &self.locked.rescues;
-        let has_rescues = rescues.pending() > 0 && !rescues.are_behind_keys();
+        let has_rescues = self.locked.rescues.active() > 0;
         // The threads come first, since they are few and tracked futures may be a million.
         (!could_start || self.threads())
             && self.all_wait(TASKS, running)
