@@ -15,15 +15,18 @@ const SHRINK_WAIT: Duration = Duration::from_millis(250);
 
 pub(crate) struct Adopted {
     pool: ThreadPool,
-    /// Jobs of `end_idle_threads` that have not started. One can stay queued behind a long task.
-    queued_helpers: Arc<AtomicUsize>,
+    /// The jobs of `end_idle_threads` that have been queued, and those that have started. One can stay
+    /// queued behind a long task.
+    helpers_queued: AtomicUsize,
+    helpers_started: Arc<AtomicUsize>,
     /// The pool's own size, once it has a stand-in.
     own_threads: OnceLock<usize>,
 }
 
 impl Adopted {
     pub(crate) fn new(pool: ThreadPool) -> Self {
-        Self { pool, queued_helpers: Arc::default(), own_threads: OnceLock::new() }
+        let (helpers_queued, helpers_started) = Default::default();
+        Self { pool, helpers_queued, helpers_started, own_threads: OnceLock::new() }
     }
 }
 
@@ -40,12 +43,14 @@ impl Lender for Adopted {
     /// A job becomes active before it stops being queued, so reading in this order misses none that
     /// was there. A job that queues another and ends between the reads shows in the second look.
     fn jobs(&self) -> usize {
+        let helpers = self.helpers_queued.load(SeqCst);
         let look = || self.pool.queued_count() + self.pool.active_count();
         let jobs = match look() {
             0 => look(),
             jobs => jobs.min(look().max(1)),
         };
-        jobs.saturating_sub(self.queued_helpers.load(SeqCst))
+        // Only a helper that was in the pool during all the looks is sure to be among the jobs.
+        jobs.saturating_sub(helpers.saturating_sub(self.helpers_started.load(SeqCst)))
     }
 
     fn resize(&self, threads: usize) {
@@ -77,7 +82,7 @@ impl Drop for Adopted {
 /// threads busy. An idle pool would so keep all its threads, and get more each time it grows again.
 /// This keeps enough threads busy until `leaving` others have each run a job and exited. It takes one
 /// thread at a time, since the pool's other jobs may end at any moment.
-fn end_idle_threads(Adopted { pool, queued_helpers, .. }: &Adopted, mut leaving: usize) {
+fn end_idle_threads(adopted: &Adopted, mut leaving: usize) {
     struct SetOnDrop(Arc<Latch>);
 
     impl Drop for SetOnDrop {
@@ -88,22 +93,23 @@ fn end_idle_threads(Adopted { pool, queued_helpers, .. }: &Adopted, mut leaving:
 
     thread_local!(static AT_EXIT: RefCell<Option<SetOnDrop>> = const { RefCell::new(None) });
 
+    let Adopted { pool, helpers_queued, helpers_started, .. } = adopted;
     let done = SetOnDrop(Arc::new(Latch::new()));
     // Threads that are busy past the new size leave by themselves, unless they end side by side.
     while leaving > pool.active_count().saturating_sub(pool.max_count()) {
         let [started, exited] = [(); 2].map(|()| Arc::new(Latch::new()));
         let is_to_stay = pool.active_count() < pool.max_count();
         let (start, exit, done) = (Arc::clone(&started), Arc::clone(&exited), Arc::clone(&done.0));
-        let queued = Arc::clone(queued_helpers);
-        queued.fetch_add(1, SeqCst);
+        let starts = Arc::clone(helpers_started);
         pool.execute(move || {
-            queued.fetch_sub(1, SeqCst);
+            starts.fetch_add(1, SeqCst);
             start.set();
             match is_to_stay {
                 true => _ = done.wait(None),
                 false => AT_EXIT.set(Some(SetOnDrop(exit))),
             }
         });
+        helpers_queued.fetch_add(1, SeqCst);
         if !started.wait(after(SHRINK_WAIT)) {
             return;
         }
