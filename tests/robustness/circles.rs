@@ -388,6 +388,28 @@ fn a_scope_sees_a_circle_through_a_task_that_waits_to_add_another() {
 }
 
 #[test]
+fn a_waiter_breaks_a_circle_of_futures_that_nothing_polls_again() {
+    watchdog(|| {
+        let registry = Registry::new();
+        let config = |capacity| PoolConfig::new().threads(1).queue_capacity(capacity);
+        let pool = pool_with(&registry, "work", config(1));
+        let (blocker, ran) = (occupy(&pool, 1), Counter::new());
+        let future = pool.track(pool.execute_async(ran.task())).unwrap();
+        // When a task ends and leaves no room, only the first in line is told to look for a circle.
+        // That is this thread, which is not a part of it.
+        let (own, run) = (pool.clone(), ran.task());
+        registry.get("io").execute(move || own.execute(run).unwrap()).unwrap();
+        let executor = thread::spawn(|| block_on(future).unwrap().unwrap());
+        thread::sleep(MOMENT);
+        // From now on, the future holds the only place.
+        registry.configure("work", config(0)).unwrap();
+        drop(blocker);
+        executor.join().unwrap();
+        ran.wait_for(2);
+    });
+}
+
+#[test]
 fn a_task_that_shuts_down_drops_those_behind_its_key_once_the_others_have_ended() {
     watchdog(|| {
         let registry = Registry::new();
