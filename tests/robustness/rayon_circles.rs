@@ -207,3 +207,16 @@ fn a_task_that_a_stolen_piece_runs_itself_can_wait_for_its_pool() {
         first.join().unwrap();
     });
 }
+
+#[test]
+fn a_join_ends_while_the_other_worker_is_held_in_a_broadcast() {
+    with_cpu(100, |_, cpu| {
+        inside(&cpu, |own| {
+            let steps = Counter::new();
+            let theirs = steps.clone();
+            rayon::spawn_broadcast(move |_| (theirs.bump(), theirs.wait_for(3)).1);
+            steps.wait_for(2);
+            inside(own, move |_| steps.bump());
+        });
+    });
+}

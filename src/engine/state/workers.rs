@@ -102,6 +102,9 @@ pub(crate) struct Workers {
     watcher: Option<usize>,
     /// A searching worker is spinning, and so will see a new task at once.
     has_spinner: bool,
+    /// Idle rayon workers that are looking for their part of a broadcast. They count as working, since
+    /// that may take any time, but there is seldom one.
+    polling: usize,
     /// Windows of tiny tasks, less a penalty for each other window.
     credit: u32,
     /// Threads held by tasks that wait for the pool itself, by `Awaits`.
@@ -126,6 +129,7 @@ impl Workers {
             asleep: Vec::new(),
             watcher: None,
             has_spinner: false,
+            polling: 0,
             credit: 0,
             held: [0; 2],
             has_thread: false,
@@ -347,6 +351,14 @@ impl Workers {
 
     pub(crate) fn note_refusal(&mut self, was_refused: bool) {
         self.was_refused = was_refused;
+    }
+
+    pub(crate) fn is_any_polling(&self) -> bool {
+        self.polling > 0
+    }
+
+    pub(crate) fn note_polling(&mut self, is_polling: bool) {
+        self.polling = if is_polling { self.polling + 1 } else { self.polling - 1 };
     }
 
     pub(crate) fn has_spinner(&self) -> bool {

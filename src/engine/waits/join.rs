@@ -17,6 +17,9 @@ use crate::sync::{Spinner, local};
 /// A short task is done sooner than a sleeping waiter would wake.
 const SPIN: Duration = Duration::from_micros(40);
 
+/// How long a waiter counts on a worker that is looking for its part of a broadcast.
+const POLL_PATIENCE: Duration = Duration::from_millis(100);
+
 local! {
     static SPINNER: Cell<Spinner> = Cell::new(Spinner::new());
 }
@@ -67,7 +70,7 @@ pub(crate) fn wait_for_scoped(engine: &Arc<Engine>, task: &TaskRef) {
 fn wait_for_unfinished(engine: &Arc<Engine>, task: &TaskRef, kind: Kind) -> Result<(), Deadlock> {
     let tasks = std::slice::from_ref(task);
     engine.new_waiter().update(true);
-    help(engine, tasks);
+    help(engine, tasks, None);
     if task.is_resolved() || spin(SPIN, || task.is_resolved()) {
         return Ok(());
     }
@@ -95,6 +98,7 @@ fn wait_as<T>(
     mut poll: impl FnMut(&Waker) -> Poll<T>,
 ) -> Result<T, Deadlock> {
     let (mut waiting, mut excuse) = (None::<Waiting>, None);
+    let began = Instant::now();
     circles::block_on(engine, |waker| {
         loop {
             match waiting.take().and_then(Waiting::end) {
@@ -116,7 +120,7 @@ fn wait_as<T>(
             if excuse.is_some() {
                 return Poll::Pending;
             }
-            if help(engine, tasks) {
+            if help(engine, tasks, Some(began)) {
                 continue;
             }
             waiting = Waiting::enter(engine, Goal::Task(tasks.to_vec()), waker, kind);
@@ -161,7 +165,7 @@ impl Awaiting {
 
 /// On one of the pool's own threads, runs one of `tasks` if no other thread is free to. The waiter's
 /// thread would be idle otherwise, so the limit on threads holds. True if it started one.
-fn help(engine: &Arc<Engine>, tasks: &[TaskRef]) -> bool {
+fn help(engine: &Arc<Engine>, tasks: &[TaskRef], waiting_since: Option<Instant>) -> bool {
     if context::home() != Some(engine.id()) {
         return false;
     }
@@ -169,7 +173,9 @@ fn help(engine: &Arc<Engine>, tasks: &[TaskRef]) -> bool {
     // This worker is about to wait, so the queue must not be left to it alone.
     locked.workers.end_solo();
     let ready = tasks.iter().find(|task| matches!(task.place(), Place::Ready(_)));
-    let is_needed = locked.workers.free() == 0;
+    let has_lasted = || waiting_since.is_some_and(|it| it.elapsed() >= POLL_PATIENCE);
+    let is_needed =
+        locked.workers.free() == 0 && (!locked.workers.is_any_polling() || has_lasted());
     ready.filter(|_| is_needed).is_some_and(|task| run_if_ready(locked, task, guest::run_awaited))
 }
 

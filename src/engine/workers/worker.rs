@@ -40,7 +40,8 @@ enum Step {
     Run,
     /// Release the locks, so that the user code that is due can run.
     RunUserCode,
-    RunRayonJobs,
+    /// The flag says that the worker is idle, and knows of no such job.
+    RunRayonJobs(bool),
     Spin,
     Sleep(Option<Duration>),
     Retire,
@@ -120,7 +121,7 @@ impl<'a> Worker<'a> {
                 Step::Run => self.run_tasks(),
                 Step::Spin => self.spin(),
                 Step::Sleep(time) => self.sleep(time),
-                Step::RunRayonJobs => self.run_rayon_jobs(),
+                Step::RunRayonJobs(is_poll) => self.run_rayon_jobs(is_poll),
                 Step::RunUserCode | Step::Retire => Locked::new(self.engine),
             };
         }
@@ -173,7 +174,16 @@ impl<'a> Worker<'a> {
 
     fn end_turn(&mut self, locked: &mut Locked<'_>) -> Step {
         locked.workers.set_role(self.index, Role::Working);
-        if self.source == Source::Lent { Step::Retire } else { Step::RunRayonJobs }
+        if self.source == Source::Lent {
+            return Step::Retire;
+        }
+        let is_poll = locked.startable() == 0 || self.idle_since.is_some();
+        #[cfg(feature = "rayon")]
+        let is_poll = is_poll && !crate::backend::rayon::has_local_jobs();
+        if is_poll {
+            locked.workers.note_polling(true);
+        }
+        Step::RunRayonJobs(is_poll)
     }
 
     fn choose_sleep(&mut self, locked: &mut Locked<'_>) -> Step {
@@ -227,11 +237,15 @@ impl<'a> Worker<'a> {
         locked
     }
 
-    fn run_rayon_jobs(&mut self) -> Locked<'a> {
+    fn run_rayon_jobs(&mut self, is_poll: bool) -> Locked<'a> {
         #[cfg(feature = "rayon")]
         crate::backend::rayon::run_local_jobs();
         (self.turn_ends, self.is_turn_over) = (Time::now().after(TURN), false);
-        Locked::new(self.engine)
+        let mut locked = Locked::new(self.engine);
+        if is_poll {
+            locked.workers.note_polling(false);
+        }
+        locked
     }
 
     /// Takes the next task, which must be there.
