@@ -195,3 +195,17 @@ fn a_shutdown_stops_repeats_without_waiting_or_counting_a_loss() {
         assert_eq!((late.unwrap_err(), pool.stats().rejected), (RejectReason::ShuttingDown, 1));
     });
 }
+
+#[test]
+fn a_run_that_is_queued_when_intake_closes_does_not_start() {
+    each_backend(|registry, backend| {
+        let (pool, runs) = (backend.pool(registry, 1), Counter::new());
+        let _busy = when_draining(&pool, || ());
+        let [at_rate, with_delay] = [runs.clone(), runs.clone()];
+        pool.schedule_at_fixed_rate(ZERO, HOUR, move || at_rate.bump()).unwrap();
+        pool.schedule_with_fixed_delay(ZERO, HOUR, move || with_delay.bump()).unwrap();
+        eventually("both runs are queued", || pool.stats().queued == 2);
+        let report = registry.shutdown_all_with(patient());
+        assert!(report.is_clean() && runs.get() == 0, "{} runs, {report}", runs.get());
+    });
+}

@@ -119,3 +119,36 @@ fn the_span_stays_open_until_the_task_ends_and_no_longer() {
         assert!(!is_open());
     });
 }
+
+/// Calls `submit` inside two spans of a scoped subscriber, and counts them as they close.
+fn in_scoped_spans<T>(submit: impl FnOnce() -> T) -> (T, Counter) {
+    struct Closes(Counter);
+
+    impl<S: tracing::Subscriber> tracing_subscriber::Layer<S> for Closes {
+        fn on_close(&self, _: tracing::Id, _: tracing_subscriber::layer::Context<'_, S>) {
+            self.0.bump();
+        }
+    }
+
+    // The global subscriber panics if it is asked to close a span of another.
+    drop(request());
+    let closed = Counter::new();
+    let subscriber = tracing_subscriber::registry().with(Closes(closed.clone()));
+    let in_spans = || info_span!("outer").in_scope(|| info_span!("inner").in_scope(submit));
+    (tracing::subscriber::with_default(subscriber, in_spans), closed)
+}
+
+#[test]
+fn the_spans_of_a_scoped_subscriber_close_after_a_task_and_despite_a_repeat() {
+    each_backend(|registry, backend| {
+        let pool = backend.pool(registry, 1);
+        pool.pause();
+        let ((), closed) = in_scoped_spans(|| {
+            pool.execute(|| ()).unwrap();
+            pool.schedule_at_fixed_rate(Duration::ZERO, HOUR, || ()).unwrap();
+        });
+        assert_eq!(closed.get(), 0);
+        pool.resume();
+        closed.wait_for(2);
+    });
+}

@@ -293,3 +293,25 @@ fn metrics_stay_fresh_while_the_logger_is_stuck() {
         drop((stuck, blocker));
     });
 }
+
+#[test]
+fn rescued_tasks_and_refused_follow_ups_are_counted() {
+    in_own_process(|| {
+        let (prometheus, registry) = (Prometheus::install(), Registry::new());
+        let config = PoolConfig::new().threads(1).on_shutdown(OnShutdown::Discard);
+        let pool = pool_with(&registry, "io", config);
+        let (own, started) = (pool.clone(), Counter::new());
+        let start = started.task();
+        let follow_ups = move || {
+            start();
+            assert!(pool_factory::task::wait_draining(PATIENCE));
+            (0..2).for_each(|_| drop(own.schedule(HOUR, || ()).unwrap_err()));
+            own.schedule(HOUR, || ()).unwrap_err().into_task()();
+        };
+        pool.execute(follow_ups).unwrap();
+        started.wait_for(1);
+        (0..3).for_each(|_| pool.execute_or((), drop, drop).unwrap());
+        registry.shutdown_all_with(patient());
+        prometheus.assert_now("io", &[("tasks_rescued_total", 3), ("tasks_refused_total", 2)]);
+    });
+}

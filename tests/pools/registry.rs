@@ -242,3 +242,19 @@ fn thousands_of_registries_with_one_name_do_not_hold_up_each_others_shutdown() {
         std::mem::forget(tenants);
     });
 }
+
+#[test]
+fn dropping_registries_with_one_name_takes_time_in_step_with_their_number() {
+    /// The median, which a busy machine hardly moves.
+    fn time_of_a_drop(tenants: usize) -> std::time::Duration {
+        let mut tenants: Vec<_> = (0..tenants).map(|_| Registry::new()).collect();
+        tenants.iter().for_each(|tenant| drop(tenant.get("io")));
+        let mut times: Vec<_> = tenants.drain(..100).map(|it| timed(|| drop(it)).1).collect();
+        times.sort();
+        times[50]
+    }
+    in_own_process(|| {
+        let excess = || time_of_a_drop(4_000).saturating_sub(4 * time_of_a_drop(100));
+        assert_best_within(ms(0), excess);
+    });
+}

@@ -120,3 +120,29 @@ fn a_shutdown_without_new_threads_still_keeps_its_deadline_and_rescues() {
         assert_is!(queued.join(), Err(JoinError::Dropped));
     });
 }
+
+#[test]
+fn without_new_threads_a_timer_is_refused_or_runs() {
+    fn assert_refuses_timers(pool: &pool_factory::Pool) {
+        let reasons = [
+            pool.schedule(ms(1), || ()).unwrap_err().reason(),
+            pool.task(|| ()).expire_after(HOUR).execute().unwrap_err().reason(),
+            pool.schedule_at_fixed_rate(ms(1), HOUR, || ()).unwrap_err(),
+            pool.schedule_with_fixed_delay(ms(1), HOUR, || ()).unwrap_err(),
+        ];
+        assert_eq!(reasons, [RejectReason::NoThread; 4]);
+    }
+    in_own_process(|| {
+        let registry = Registry::new();
+        let (used, unused) = (registry.get("used"), registry.get("unused"));
+        let refusal = refuse_threads();
+        assert_refuses_timers(&used);
+        drop(refusal);
+
+        // From here on there is a timer thread, but only one of the pools has a worker.
+        used.schedule(ms(1), || ()).unwrap().join().unwrap();
+        let _refusal = refuse_threads();
+        assert_refuses_timers(&unused);
+        used.schedule(ms(1), || ()).unwrap().join().unwrap();
+    });
+}

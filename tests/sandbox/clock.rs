@@ -172,3 +172,17 @@ fn advancing_for_ever_fails_on_timers_that_keep_coming() {
         assert!(failure.contains("a repeat or an endless retry") && failure.contains("\na: "));
     }
 }
+
+#[test]
+fn a_fixed_rate_keeps_its_phase_after_a_pause() {
+    let (sandbox, pool, runs) = (Sandbox::new(), single("io"), Counter::new());
+    let counted = runs.clone();
+    pool.pause();
+    pool.schedule_at_fixed_rate(ms(50), ms(50), move || counted.bump()).unwrap();
+    sandbox.advance(ms(2_020));
+    pool.resume();
+    for (step, expected) in [(ms(30) - NANO, 1), (NANO, 2), (ms(50) - NANO, 2), (NANO, 3)] {
+        sandbox.advance(step);
+        assert_eq!(runs.get(), expected, "after {:?}", sandbox.elapsed());
+    }
+}
