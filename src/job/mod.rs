@@ -27,7 +27,7 @@ pub(crate) use task::{Awaited, Body, Place, Resolution, SlotId, Taken, Task, Tas
 pub(crate) use token::{Callback, Clock};
 pub use token::{CancelGuard, CancelToken};
 pub(crate) use trace_context::TraceContext;
-pub(crate) use traced::Traced;
+pub(crate) use traced::{Traced, within};
 pub use with_data::WithData;
 pub use work::Once;
 pub(crate) use work::{Detached, EitherOr, Fallible, Origin, Ran, Repeating, Work, run_once};

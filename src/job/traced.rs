@@ -12,7 +12,8 @@ pub(crate) struct Traced<W, C = TraceContext> {
     pub(crate) work: W,
 }
 
-fn within<R>(context: Option<&impl Borrow<TraceContext>>, f: impl FnOnce() -> R) -> R {
+/// Runs `f` in `context`, if there is one.
+pub(crate) fn within<R>(context: Option<&impl Borrow<TraceContext>>, f: impl FnOnce() -> R) -> R {
     match context {
         Some(context) => context.borrow().enter(f),
         None => f(),

@@ -11,7 +11,7 @@ use crate::contain::contain;
 use crate::engine::admission::{Permit, Request, WhenFull, admit};
 use crate::engine::{Engine, RunningGuard};
 use crate::error::{Cancelled, RejectReason};
-use crate::job::{Options, Origin, Ran};
+use crate::job::{Options, Origin, Ran, TraceContext, within};
 use crate::ledger::{Ending, Site};
 
 pub(super) fn begin<F: Future>(
@@ -19,11 +19,8 @@ pub(super) fn begin<F: Future>(
     future: F,
     site: Site,
 ) -> Result<impl Future<Output = Result<F::Output, Cancelled>> + use<F>, RejectReason> {
-    #[cfg(feature = "tracing")]
-    let future = tracing::instrument::WithSubscriber::with_current_subscriber(
-        tracing::Instrument::in_current_span(future),
-    );
-    Ok(Tracked { future: Some(future), guard: accept(engine, site)?, site, registered: None })
+    let (context, guard) = (TraceContext::current(), accept(engine, site)?);
+    Ok(Tracked { future: Some(future), context, guard, site, registered: None })
 }
 
 fn accept(engine: &Arc<Engine>, site: Site) -> Result<RunningGuard, RejectReason> {
@@ -36,13 +33,24 @@ fn accept(engine: &Arc<Engine>, site: Site) -> Result<RunningGuard, RejectReason
 
 pin_project! {
     struct Tracked<F> {
-        // Before `guard`, so that it is dropped before the task is counted.
         #[pin]
         future: Option<F>,
+        // Before `guard`, so that the span is released before the task is counted.
+        context: Option<TraceContext>,
         guard: RunningGuard,
         site: Site,
         // What the pool would wake at the deadline.
         registered: Option<Waker>,
+    }
+
+    impl<F> PinnedDrop for Tracked<F> {
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            // The destructor is part of the task here too, so a shutdown in it does not wait for it.
+            if this.future.is_some() {
+                this.guard.enter(|| within(this.context.as_ref(), || this.future.set(None)));
+            }
+        }
     }
 }
 
@@ -62,6 +70,7 @@ impl<F: Future> Future for Tracked<F> {
                 this.future.set(None);
                 Poll::Ready(result)
             };
+            let step = || within(this.context.as_ref(), step);
             match this.guard.enter(|| catch_unwind(AssertUnwindSafe(step))) {
                 Ok(Poll::Ready(result)) => break result,
                 Ok(Poll::Pending) => {
@@ -80,11 +89,13 @@ impl<F: Future> Future for Tracked<F> {
                     let pool = engine.as_deref().map_or("", Engine::name);
                     this.guard.enter(|| Origin { pool, site: this.site }.log_panic(&payload));
                     contain("the destructor of a tracked future", || this.future.set(None));
+                    *this.context = None;
                     this.guard.finish(Ran::Ended(Ending::Panicked));
                     resume_unwind(payload);
                 }
             }
         };
+        *this.context = None;
         this.guard.finish(Ran::Ended(Ending::Succeeded));
         Poll::Ready(result)
     }

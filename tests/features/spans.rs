@@ -152,3 +152,17 @@ fn the_spans_of_a_scoped_subscriber_close_after_a_task_and_despite_a_repeat() {
         closed.wait_for(2);
     });
 }
+
+#[test]
+fn a_tracked_future_closes_the_spans_of_a_scoped_subscriber_however_it_ends() {
+    with_registry(|registry| {
+        for is_polled in [true, false] {
+            let (future, closed) = in_scoped_spans(|| registry.get("io").track(yield_now()));
+            match is_polled {
+                true => block_on(future.unwrap()).unwrap(),
+                false => drop(future),
+            }
+            assert_eq!(closed.get(), 2);
+        }
+    });
+}

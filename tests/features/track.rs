@@ -247,3 +247,12 @@ fn it_can_shut_its_own_pool_down() {
         assert!(report.is_clean() && report.elapsed() < SLACK, "{report}");
     });
 }
+
+#[test]
+fn its_destructor_can_drop_the_registry_when_its_runtime_drops_it() {
+    keep_warnings_off_stderr();
+    let registry = pool_factory::Registry::new();
+    let tracked = registry.get("io").track(async move { drop(registry) }).unwrap();
+    let ((), took) = timed(|| drop(tracked));
+    assert!(took < SLACK, "{took:?}");
+}
