@@ -197,7 +197,7 @@ impl Pool {
     /// borrow. Rayon's parallel iterators inside it use this pool's threads.
     ///
     /// It takes its turn, and is counted and refused, like any other task. On one of the pool's own
-    /// threads it runs in place.
+    /// threads it runs in place, unless half of that thread's stack is in use.
     ///
     /// ```
     /// use rayon::prelude::*;

@@ -67,3 +67,18 @@ fn a_chain_of_tasks_that_their_callers_run_ends() {
         done.wait_for(1);
     });
 }
+
+#[cfg(feature = "rayon")]
+#[test]
+fn installs_can_nest_thousands_deep() {
+    fn install(pool: &Pool, depth: u64) -> u64 {
+        if depth == 0 { 0 } else { 1 + pool.install(|| install(pool, depth - 1)).unwrap() }
+    }
+    watchdog(|| {
+        for (threads, stack_size) in [(1, 2 << 20), (2, 256 << 10)] {
+            let registry = pool_factory::Registry::new();
+            let config = Backend::Compute.config(threads).stack_size(stack_size);
+            assert_eq!(install(&pool_with(&registry, "cpu", config), 5_000), 5_000);
+        }
+    });
+}
