@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use crate::clock::Time;
 use crate::sync::{Latch, Mutex, after, unique_id};
-use crate::sys::threads::{adopt_process_scheduling, is_niced};
+use crate::sys::fork::ForkGeneration;
+use crate::sys::threads::{adopt_process_scheduling, end_forked_child, is_niced};
 use crate::timer::{self, Alarm};
 
 /// How often `for_each` checks on its threads.
@@ -108,10 +109,15 @@ where
     let add_thread = || {
         let shared = Arc::clone(&shared);
         run(move || {
+            let process = ForkGeneration::current();
             let next = || shared.items.lock().next();
             while let Some(item) = next() {
                 shared.begun.fetch_add(1, Ordering::Relaxed);
                 f(item);
+                if !process.is_current() {
+                    // The item has forked, and this is the child. The other items are the parent's.
+                    end_forked_child(0);
+                }
             }
             shared.exhausted.set();
         });

@@ -10,6 +10,7 @@ use super::options::Unfinished;
 use super::work::{Origin, Ran, Step, Work};
 use crate::contain::{Payload, contain};
 use crate::ledger::Ending;
+use crate::sys::fork::ForkGeneration;
 
 /// The work of a [`Pool::task_with`](crate::Pool::task_with): data of type `D`, a function `F`, the
 /// delays `I` before its retries, and a rescue `R`.
@@ -78,6 +79,7 @@ where
 
     fn run(mut self, origin: Origin<'_>) -> Step<Self> {
         self.runs = self.runs.saturating_add(1);
+        let process = ForkGeneration::current();
         let run = || origin.catch(|| (self.function)(&mut self.data));
         let (result, gave_up): (Result<_, Payload>, _) = run_as_attempt(self.runs, run);
 
@@ -98,6 +100,8 @@ where
             }
             Err(_) => (Ending::Panicked, Some(Unfinished::Panicked)),
         };
+        // If the task has forked and this is the child, the data is the parent's to rescue.
+        let why = why.filter(|_| process.is_current());
         Step::Done(result, if self.finish(why) { Ran::Rescued(ending) } else { Ran::Ended(ending) })
     }
 

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pool_factory::{Error, JoinError, PoolConfig, PoolFactory, Registry, RejectReason};
@@ -136,5 +137,68 @@ fn the_factory_gives_a_child_fresh_pools_with_its_parents_settings() {
             assert_eq!((mail.max_threads, mail.queue_capacity, started.get()), (2, 5, 1));
             assert_is!(PoolFactory::try_get("gone"), Err(Error::NotConfigured(_)));
         });
+    });
+}
+
+/// Forks, and says whether this is the child. The parent goes on when the child has ended.
+fn is_the_childs_half() -> bool {
+    // SAFETY: the child only returns to the pool, whose handling of that is under test.
+    let child = unsafe { libc::fork() };
+    assert!(child >= 0, "fork failed");
+    // SAFETY: the first only sets a timer, and the second is given no memory to write to.
+    unsafe {
+        match child {
+            0 => _ = libc::alarm(PATIENCE.as_secs() as u32),
+            _ => _ = libc::waitpid(child, std::ptr::null_mut(), 0),
+        }
+    }
+    child == 0
+}
+
+/// What `test` and its children write to a pipe.
+fn written_by(test: impl FnOnce(std::io::PipeWriter)) -> String {
+    let (reader, writer) = std::io::pipe().unwrap();
+    test(writer);
+    std::io::read_to_string(reader).unwrap()
+}
+
+#[test]
+fn the_childs_half_of_a_task_does_not_rescue_its_parents_data() {
+    in_own_process(|| {
+        for panics in [true, false] {
+            let written = written_by(|pipe| {
+                let registry = Registry::new();
+                let (pool, fork) =
+                    (registry.get("io"), move |_: &mut _| match is_the_childs_half() {
+                        true if panics => panic_quietly("in the child"),
+                        true => Err("in the child"),
+                        false => Ok(()),
+                    });
+                let task = pool.task_with(pipe, fork);
+                let task = task.rescue(|mut pipe, _| pipe.write_all(b"rescued").unwrap());
+                task.submit().unwrap().join().unwrap().unwrap();
+            });
+            assert_eq!(written, "");
+        }
+    });
+}
+
+#[test]
+fn the_childs_half_of_a_destructor_does_not_go_on_with_the_clean_up() {
+    in_own_process(|| {
+        let written = written_by(|pipe| {
+            let registry = Registry::new();
+            let pool = registry.get("io");
+            for _ in 0..2 {
+                let mut pipe = pipe.try_clone().unwrap();
+                let forks = OnDrop::new(move || {
+                    pipe.write_all(b"x").unwrap();
+                    is_the_childs_half();
+                });
+                pool.task(forks.into_task()).delay(HOUR).execute().unwrap();
+            }
+            registry.shutdown_all_with(patient());
+        });
+        assert_eq!(written, "xx");
     });
 }
