@@ -120,7 +120,7 @@ impl Milestone {
 struct Waiter {
     milestone: Milestone,
     /// Our key in [`ShutdownState::wakers`], and the process whose state that is.
-    slot: Option<(usize, ForkGeneration)>,
+    slot: Option<(u64, ForkGeneration)>,
 }
 
 impl Waiter {
@@ -153,15 +153,15 @@ impl Waiter {
             }
             let key = self.key().unwrap_or_else(|| {
                 self.milestone.add_waiter(state);
-                state.wakers.insert(None)
+                sync::unique_id()
             });
             self.slot = Some((key, ForkGeneration::current()));
-            std::mem::swap(&mut state.wakers[key], &mut waker);
+            std::mem::swap(state.wakers.entry(key).or_default(), &mut waker);
             Poll::Pending
         })
     }
 
-    fn key(&self) -> Option<usize> {
+    fn key(&self) -> Option<u64> {
         let (key, generation) = self.slot?;
         generation.is_current().then_some(key)
     }
@@ -172,7 +172,7 @@ impl Drop for Waiter {
         if let Some(key) = self.key() {
             drop(monitor().with(|state| {
                 self.milestone.remove_waiter(state);
-                state.wakers.remove(key)
+                state.wakers.remove(&key)
             }));
         }
     }

@@ -1,10 +1,9 @@
 //! The state of the process's one shutdown, and the monitor through which it is used and awaited.
 
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::task::Waker;
 use std::time::{Duration, Instant};
-
-use slab::Slab;
 
 use super::hooks::Hooks;
 use super::outcome::{Cause, Outcome};
@@ -77,7 +76,7 @@ pub(super) struct ShutdownState {
     /// How many threads and futures are waiting for the end of the shutdown.
     pub end_waiters: usize,
     /// A slot for each future that has been polled and not dropped.
-    pub wakers: Slab<Option<Waker>>,
+    pub wakers: BTreeMap<u64, Option<Waker>>,
 }
 
 impl ShutdownState {
@@ -136,8 +135,7 @@ impl Monitor {
     pub fn advance(&self, change: impl FnOnce(&mut ShutdownState)) {
         let wakers: Vec<Waker> = self.update(|state| {
             change(state);
-            let slots = state.wakers.iter_mut();
-            slots.filter_map(|(_, waker)| waker.take()).collect()
+            state.wakers.values_mut().filter_map(Option::take).collect()
         });
         wakers.into_iter().for_each(wake);
     }

@@ -29,6 +29,16 @@ pub struct Map<I, F, T> {
 
 struct InFlight<T>(VecDeque<TaskHandle<T>>);
 
+impl<T> InFlight<T> {
+    /// Takes the first, and gives back memory that a wide window no longer needs.
+    fn pop(&mut self) -> Option<TaskHandle<T>> {
+        if self.0.capacity() > 8 * self.0.len().max(64) {
+            self.0.shrink_to(2 * self.0.len());
+        }
+        self.0.pop_front()
+    }
+}
+
 impl<T> Drop for InFlight<T> {
     fn drop(&mut self) {
         // The first first: those are the ones that the workers are about to take.
@@ -85,7 +95,7 @@ where
             let f = Arc::clone(&self.f);
             self.submit(move || f(item));
         }
-        match self.in_flight.0.pop_front() {
+        match self.in_flight.pop() {
             Some(handle) => Some(handle.join().map_err(MapError::Join)),
             None => self.refused.take().map(|refused| Err(MapError::Rejected(refused))),
         }

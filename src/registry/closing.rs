@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Registry;
+use super::{Registry, process};
 use crate::engine::{BlockedOnPool, Engine, Pools};
 use crate::ledger::Reach;
 use crate::shutdown::{Drain, PoolReport, ShutdownOptions, ShutdownReport};
@@ -50,6 +50,8 @@ impl Registry {
             table.pool_drains.remove(name);
             // The caller still has the engine, so none of its hooks is dropped under the lock.
             table.pools.remove(name);
+            let room = 4 * table.pools.len();
+            table.pools.shrink_to(room);
             if let Some(kept) = &self.for_children {
                 kept.change(|kept| kept.pools.remove(name));
             }
@@ -103,8 +105,11 @@ impl Registry {
 
 impl Drop for Registry {
     fn drop(&mut self) {
-        if self.generation.get().is_some() && self.lock_open().is_ok() {
-            self.shutdown_all();
+        if self.generation.get().is_some_and(|generation| generation.is_current()) {
+            if self.lock_open().is_ok() {
+                self.shutdown_all();
+            }
+            process::remove(self.id);
         }
     }
 }

@@ -77,7 +77,7 @@ impl Registry {
         let generation = self.generation.get_or_init(|| {
             first_use = true;
             self.make_inherited_pools();
-            process::enrol(&self.table, self.for_children.is_some());
+            process::enrol(self.id, &self.table, self.for_children.is_some());
             ForkGeneration::current()
         });
         if first_use {

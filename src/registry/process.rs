@@ -1,5 +1,6 @@
 //! All the registries of the process, which its ending drains as one.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -19,33 +20,32 @@ static PROCESS: PerProcess<Mutex<Process>> = PerProcess::new();
 
 #[derive(Default)]
 struct Process {
-    registries: Vec<Weak<Mutex<Table>>>,
+    registries: BTreeMap<u64, Weak<Mutex<Table>>>,
     ending: Option<Arc<Drain>>,
     cancelled: bool,
 }
 
 impl Process {
     fn registries(&self) -> Vec<Arc<Mutex<Table>>> {
-        self.registries.iter().filter_map(Weak::upgrade).collect()
+        self.registries.values().filter_map(Weak::upgrade).collect()
     }
 }
 
 /// Notes a registry on its first use. If the process is being drained, the registry joins that drain.
-pub(super) fn enrol(registry: &Arc<Mutex<Table>>, is_global: bool) {
+pub(super) fn enrol(id: u64, registry: &Arc<Mutex<Table>>, is_global: bool) {
     let mut process = PROCESS.get().lock();
-    let registries = &mut process.registries;
-    if registries.len() == registries.capacity() {
-        registries.retain(|registry| registry.strong_count() > 0);
-        registries.reserve(registries.len());
-    }
-    registries.push(Arc::downgrade(registry));
+    process.registries.insert(id, Arc::downgrade(registry));
     // A private registry that is first used after the drain works, so that hooks can use one.
     if let Some(ending) = process.ending.as_ref().filter(|it| is_global || !it.is_sealed()) {
         registry.lock().close(ending);
     }
 }
 
-/// What the last drain of the process did.
+/// Forgets a registry that is being dropped.
+pub(super) fn remove(id: u64) {
+    PROCESS.get().lock().registries.remove(&id);
+}
+
 /// The drain of the whole process, which is over but for its rescues.
 pub(crate) struct Drained {
     own: Arc<Drain>,

@@ -14,7 +14,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use counting::{ALLOCATIONS, LIVE_BYTES};
-use pool_factory::{Overflow, Pool, PoolConfig, Priority, Registry, task};
+use pool_factory::{Lifecycle, Overflow, Phase, Pool, PoolConfig, Priority, Registry, task};
 use support::*;
 
 const TASKS: usize = 100_000;
@@ -195,6 +195,48 @@ fn pools_and_registries_that_are_over_are_freed() {
                 }
                 lasting.shutdown(&name).unwrap();
             }
+        });
+    });
+}
+
+#[test]
+fn one_survivor_does_not_pin_the_peak_of_a_map_or_of_waits_for_a_phase() {
+    in_own_process(|| {
+        let waiting = |_| {
+            let mut started = Box::pin(Lifecycle::started(Phase::StopIntake));
+            assert!(started.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+            started
+        };
+        let mut survivors = vec![waiting(0)];
+        assert_gives_back(|| {
+            survivors.extend((0..TASKS / 4).map(waiting).collect::<Vec<_>>().pop())
+        });
+
+        let registry = Registry::new();
+        let pool = pool_with(&registry, "io", PoolConfig::new().threads(1));
+        pool.pause();
+        let items = (1..=TASKS / 4).inspect(|&item| _ = (item == TASKS / 4).then(|| pool.resume()));
+        let mut results = pool.map(items, drop).window(TASKS);
+        assert_gives_back(|| results.by_ref().take(TASKS / 4 - 1).for_each(Result::unwrap));
+    });
+}
+
+#[test]
+fn one_survivor_does_not_pin_the_peak_of_pools_or_registries() {
+    /// A thread keeps the last few pools that it has asked for, so this one ends before the count.
+    fn assert_thread_gives_back(work: impl FnOnce() + Send) {
+        assert_gives_back(|| thread::scope(|scope| scope.spawn(work).join().unwrap()));
+    }
+    in_own_process(|| {
+        let (lasting, names) = (Registry::new(), || (0..4_000).map(|it| it.to_string()));
+        lasting.get("io");
+        assert_thread_gives_back(|| {
+            names().for_each(|name| drop(lasting.get(&name)));
+            names().for_each(|name| drop(lasting.shutdown(&name)));
+        });
+        assert_thread_gives_back(|| {
+            let tenants: Vec<_> = names().map(|_| Registry::new()).collect();
+            tenants.iter().for_each(|tenant| drop(tenant.get("io")));
         });
     });
 }
