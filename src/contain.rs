@@ -93,8 +93,13 @@ pub(crate) fn warn_or_stderr(message: fmt::Arguments<'_>) {
 }
 
 fn to_stderr(message: fmt::Arguments<'_>) {
-    // `eprintln!` would panic on a closed stderr.
-    let _ = io::stderr().write_all(format!("pool-factory: {message}\n").as_bytes());
+    let line = format!("pool-factory: {message}\n");
+    // `eprint!` panics on a closed stderr, but the test harness captures nothing else. So it is used
+    // only in a process that has had a sandbox.
+    match OBSERVER.get() {
+        Some(_) => _ = catch_unwind(|| eprint!("{line}")),
+        None => _ = io::stderr().write_all(line.as_bytes()),
+    }
 }
 
 /// Shows a user's text with its control characters escaped, so that it cannot forge a log line.

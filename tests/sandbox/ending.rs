@@ -1,5 +1,7 @@
 //! Shutting down inside a sandbox, and dropping it.
 
+use std::env;
+use std::process::Command;
 use std::sync::mpsc;
 
 use pool_factory::testing::Sandbox;
@@ -86,4 +88,13 @@ fn lost_work_changes_neither_the_exit_status_nor_stderr() {
         }
     });
     assert_eq!(stderr.unwrap_or_default(), "");
+}
+
+#[test]
+fn the_warning_of_an_explicit_shutdown_is_in_the_output_of_its_test() {
+    let mut test = Command::new(env::current_exe().unwrap());
+    test.args(["--exact", "ending::a_drain_waits_for_no_timer_and_no_sleep", "--show-output"]);
+    let output = test.env_remove("RUST_TEST_NOCAPTURE").output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+    assert!(String::from_utf8_lossy(&output.stdout).contains("lost work"), "{output:?}");
 }
