@@ -198,12 +198,6 @@ impl PoolConfig {
         self
     }
 
-    /// The size of a thread's stack. Without a setting, it is taken to be the default of `std`.
-    #[cfg(feature = "rayon")]
-    pub(crate) fn stack_bytes(&self) -> usize {
-        self.setup.stack_size.unwrap_or(2 << 20)
-    }
-
     /// Takes the hooks that these settings lack from `other`.
     #[cfg(feature = "serde")]
     pub(crate) fn or_hooks_of(mut self, other: Self) -> Self {

@@ -109,15 +109,10 @@ impl ThreadSetup {
         self.stack_size
     }
 
-    /// The same, with `first` called before the start hook.
-    pub(crate) fn starting_with(&self, first: impl Fn() + Send + Sync + 'static) -> Self {
+    /// The same, with `wrap` as the start hook. It is given the old one to call.
+    pub(crate) fn around_start(&self, wrap: impl Fn(&dyn Fn()) + Send + Sync + 'static) -> Self {
         let hook = self.on_start.clone();
-        let both = move || {
-            first();
-            if let Some(hook) = &hook {
-                (hook.0)();
-            }
-        };
+        let both = move || wrap(hook.as_ref().map_or(&|| (), |hook| &*hook.0));
         Self { on_start: Some(ThreadHook(std::sync::Arc::new(both))), ..self.clone() }
     }
 

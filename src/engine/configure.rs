@@ -83,6 +83,15 @@ pub(crate) fn is_compute(engine: &Engine) -> bool {
     !engine.is_forked() && engine.state().lock().plan.compute
 }
 
+/// Whether a thread of the pool may run a task where it is. With half of its stack in use, the task
+/// goes through the queue instead, and so to another thread.
+#[cfg(feature = "rayon")]
+pub(crate) fn may_run_in_place(engine: &Engine) -> bool {
+    use super::running::guest::uses_less_stack;
+
+    !is_paused(engine) && !engine.is_forked() && uses_less_stack(&engine.state().lock().plan, 2)
+}
+
 /// A pool that has closed cannot be paused.
 pub(crate) fn set_paused(engine: &Arc<Engine>, is_paused: bool) {
     if !engine.is_forked() {

@@ -66,6 +66,16 @@ pub(crate) enum Ran {
     Skipped(Ending),
 }
 
+impl Ran {
+    /// How this one run has ended.
+    pub(crate) fn ending(self) -> Ending {
+        match self {
+            Self::Ended(ending) | Self::Rescued(ending) | Self::Skipped(ending) => ending,
+            Self::Retry(_) => Ending::Failed,
+        }
+    }
+}
+
 /// What a log line says about where a task came from.
 #[derive(Clone, Copy)]
 pub(crate) struct Origin<'a> {

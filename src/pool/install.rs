@@ -23,7 +23,7 @@ pub(super) fn run<R: Send>(
     if engine.stage().is_open() && !configure::is_compute(engine) {
         return Err(Refusal::counted(engine, RejectReason::NotCompute));
     }
-    if context::home() == Some(engine.id()) && !configure::is_paused(engine) && has_stack(engine) {
+    if context::home() == Some(engine.id()) && configure::may_run_in_place(engine) {
         return run_in_place(engine, task, site);
     }
 
@@ -64,10 +64,4 @@ fn run_in_place<R>(
         engine.note_panic_seen(site, Some(panic_message(&*payload)));
         resume_unwind(payload)
     }))
-}
-
-/// Whether half of this pool thread's stack is left. If not, the task goes through the queue, and so
-/// to another thread.
-fn has_stack(engine: &Engine) -> bool {
-    context::stack_in_use() < configure::config(engine).stack_bytes() / 2
 }

@@ -1,7 +1,7 @@
 //! No circle of this crate's own waits hangs.
 
 use std::cell::RefCell;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
 use futures_lite::future::block_on;
@@ -476,4 +476,41 @@ fn a_task_that_a_foreign_job_runs_itself_can_shut_down() {
         inside(&pool, move |_| registry.shutdown_all_with(options(3_000, 0)))
     });
     assert!(report.is_clean() && report.elapsed() < SLACK, "{report}");
+}
+
+#[test]
+fn a_task_that_awaits_one_that_shuts_down_gets_an_error_and_is_drained() {
+    each_backend(|_, backend| {
+        let (registry, (sender, report)) = (Registry::new(), mpsc::channel());
+        let (pool, other) = (backend.pool(&registry, 1), registry.get("other"));
+        let shut_down = move || sender.send(registry.shutdown_all_with(patient())).unwrap();
+        let awaited = inside(&pool, move |_| block_on(other.submit(shut_down).unwrap()));
+        assert_is!(awaited, Err(JoinError::Deadlock));
+        let report = report.recv().unwrap();
+        assert!(report.drained() == 1 && report.elapsed() < SLACK, "{report}");
+    });
+}
+
+#[test]
+fn a_start_hook_can_shut_down_with_a_task_waiting_for_its_thread() {
+    each_backend(|_, backend| {
+        if !backend.starts_its_threads() {
+            return;
+        }
+        let (registry, gate, (sender, report)) =
+            (Arc::new(Registry::new()), Gate::new(), mpsc::channel());
+        let (first, wait) = (Mutex::new(Some(Arc::clone(&registry))), gate.clone());
+        let hook = move || {
+            let registry = first.lock().unwrap().take();
+            if let Some(registry) = registry {
+                wait.wait();
+                sender.send(registry.shutdown_all_with(patient())).unwrap();
+            }
+        };
+        let pool = backend.named(&registry, "work", backend.config(1).on_thread_start(hook));
+        pool.execute(|| ()).unwrap();
+        gate.open();
+        let report = report.recv().unwrap();
+        assert!(report.drained() == 1 && report.elapsed() < SLACK, "{report}");
+    });
 }

@@ -124,7 +124,11 @@ mod linux {
     #[test]
     fn the_childs_half_of_a_task_that_forks_does_not_go_on_with_the_queue() {
         in_own_process(|| {
-            for (&backend, panics) in Backend::ALL.iter().flat_map(|it| [(it, true), (it, false)]) {
+            // Whether the child's half panics, and whether the task is run by one that joins it.
+            let ways = [(true, true), (true, false), (false, true), (false, false)];
+            for (&backend, (panics, is_joined)) in
+                Backend::ALL.iter().flat_map(|it| ways.map(|way| (it, way)))
+            {
                 let (registry, (mut reader, mut writer)) =
                     (Registry::new(), std::io::pipe().unwrap());
                 let (pool, gate) = (backend.pool(&registry, 1), Gate::new());
@@ -143,7 +147,11 @@ mod linux {
                         }
                     }
                 };
-                let forked = pool.submit(fork).unwrap();
+                let own = pool.clone();
+                let task = move || {
+                    if is_joined { own.submit(fork).unwrap().join().unwrap() } else { fork() }
+                };
+                let forked = pool.submit(task).unwrap();
                 pool.execute(move || writer.write_all(b"x").unwrap()).unwrap();
                 gate.open();
                 let mut written = String::new();

@@ -1,6 +1,6 @@
 //! Our use of the stack does not grow with the work. A failure here aborts the whole binary.
 
-use pool_factory::{Overflow, Pool, RejectReason};
+use pool_factory::{Overflow, Pool, RejectReason, TaskHandle};
 
 use crate::support::*;
 use crate::{Call, each_backend};
@@ -80,5 +80,38 @@ fn installs_can_nest_thousands_deep() {
             let config = Backend::Compute.config(threads).stack_size(stack_size);
             assert_eq!(install(&pool_with(&registry, "cpu", config), 5_000), 5_000);
         }
+    });
+}
+
+#[test]
+fn the_destructor_of_a_withdrawn_task_can_withdraw_the_next() {
+    each_backend(|registry, backend| {
+        let (pool, mut last) = (backend.pool(registry, 1), None::<TaskHandle<()>>);
+        pool.pause();
+        for _ in 0..20_000 {
+            let earlier = last.take();
+            let guard = OnDrop::new(move || assert!(earlier.is_none_or(|it| it.cancel())));
+            last = Some(pool.submit(guard.into_task()).unwrap());
+        }
+        assert!(last.unwrap().cancel());
+        assert_eq!(pool.stats().withdrawn, 20_000);
+    });
+}
+
+#[test]
+fn the_destructor_of_an_evicted_task_can_evict_the_next() {
+    fn submit(pool: Pool, left: u32) {
+        let own = pool.clone();
+        let guard =
+            OnDrop::new(move || (0..left.min(1)).for_each(|_| submit(own.clone(), left - 1)));
+        pool.execute(guard.into_task()).unwrap();
+    }
+
+    each_backend(|registry, backend| {
+        let config = backend.config(1).queue_capacity(0).overflow(Overflow::DropOldest);
+        let pool = backend.named(registry, "work", config);
+        pool.pause();
+        (0..2).for_each(|_| submit(pool.clone(), 10_000));
+        assert_eq!(pool.stats().dropped, 20_001);
     });
 }

@@ -25,8 +25,9 @@ pub const PATIENCE: Duration = Duration::from_secs(20);
 /// How long to watch for something that must not happen.
 pub const MOMENT: Duration = ms(30);
 
-/// How late a timed call may return on a busy machine.
-pub const SLACK: Duration = Duration::from_secs(2);
+/// How late a timed call may return on a busy machine. A sanitizer makes everything several times slower.
+pub const SLACK: Duration =
+    Duration::from_secs(if option_env!("SANITIZER").is_some() { 8 } else { 2 });
 
 /// A time that no test outlasts.
 pub const HOUR: Duration = Duration::from_secs(3600);

@@ -8,12 +8,14 @@ use std::thread;
 use super::context::{self, Activity, Frame};
 use super::with_rayon;
 use crate::backend::PoolThread;
+use crate::config::Plan;
 use crate::engine::state::{Engine, Locked};
 use crate::engine::{end, sandbox};
 use crate::job::attempt::run_as_attempt;
 use crate::job::{Origin, Ran, SlotId, Task, TaskRef};
 use crate::ledger::{Ending, Entry, Site};
 use crate::sync::{Mutex, after};
+use crate::sys::threads::end_forked_child;
 
 /// What `std` gives a thread unless it is told otherwise.
 const USUAL_STACK: usize = 2 << 20;
@@ -116,11 +118,32 @@ pub(in crate::engine) fn run_task(engine: &Engine, task: &Task) -> Ran {
     task.body().run(Origin { pool: engine.name(), site: task.site() })
 }
 
+/// If a task of the queue has forked and this is the child, ends the process: the queue, and whoever
+/// waits for the task, are the parent's.
+#[inline(always)]
+pub(in crate::engine) fn end_if_forked(engine: &Engine, ending: Ending) {
+    if engine.is_forked() {
+        end_forked_child(if ending == Ending::Panicked { 101 } else { 0 });
+    }
+}
+
+fn run_dequeued(engine: &Engine, guard: RunningGuard, task: &Task) {
+    guard.run(|| {
+        let ran = run_task(engine, task);
+        end_if_forked(engine, ran.ending());
+        ran
+    });
+}
+
+/// Whether the tasks on this thread use less than one of this many `parts` of a pool thread's stack.
+pub(in crate::engine) fn uses_less_stack(plan: &Plan, parts: usize) -> bool {
+    context::stack_in_use() < plan.setup.stack_size().unwrap_or(USUAL_STACK) / parts
+}
+
 /// Whether this is a thread of the pool, with stack to spare for one more task. A task may count on
 /// most of a stack, however many others wait below it.
 pub(in crate::engine) fn can_nest(locked: &Locked<'_>) -> bool {
-    let stack = locked.plan.setup.stack_size().unwrap_or(USUAL_STACK);
-    context::home() == Some(locked.engine().id()) && context::stack_in_use() < stack / 8
+    context::home() == Some(locked.engine().id()) && uses_less_stack(&locked.plan, 8)
 }
 
 /// Runs a task that has left the queue, and that this thread is waiting for: here if it can nest,
@@ -132,7 +155,7 @@ pub(in crate::engine) fn run_awaited(mut locked: Locked<'_>, task: TaskRef) {
     let engine = locked.engine();
     let guard = RunningGuard::start(&mut locked, task.site(), Some(&task), true);
     drop(locked);
-    guard.run(|| run_task(engine, &task));
+    run_dequeued(engine, guard, &task);
 }
 
 /// Runs a task that has left the queue, on a thread that is started for it.
@@ -150,7 +173,7 @@ pub(in crate::engine) fn run_on_new_thread(mut locked: Locked<'_>, task: TaskRef
             slot.set_thread(thread::current());
         }
         match has_started && own.stage().needs_workers() {
-            true => guard.run(|| run_task(&own, &task)),
+            true => run_dequeued(&own, guard, &task),
             false => guard.finish(Ran::Skipped(Ending::Overdue)),
         }
     };

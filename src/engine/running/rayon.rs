@@ -13,7 +13,6 @@ use crate::backend::{self, PoolThread};
 use crate::engine::sandbox;
 use crate::engine::state::{Engine, Source};
 use crate::sync::{Latch, Mutex, after};
-use crate::sys::threads::end_forked_child;
 
 /// Runs rayon's loop on this thread, until its rayon pool is dropped.
 pub(in crate::engine) fn enter(engine: Arc<Engine>, thread: ThreadBuilder) {
@@ -41,10 +40,6 @@ pub(in crate::engine) fn with_rayon(
         let work = work.lock().take().expect("there is one worker");
         work();
         if let (Some(engine), Some(&key)) = (pool.upgrade(), own_key.get()) {
-            if engine.is_forked() {
-                // The task has forked, and this is the child, which has no other thread to wait for.
-                end_forked_child(0);
-            }
             over.set();
             let handle = engine.state().lock().rayon.take_handle(key);
             drop(handle);

@@ -54,7 +54,10 @@ pub(crate) fn within<R>(engine: &Engine, f: impl FnOnce() -> R) -> R {
 /// The setup for a thread of this pool, which is in the pool's sandbox from before its start hook.
 pub(crate) fn thread_setup(engine: &Engine, setup: &ThreadSetup) -> ThreadSetup {
     match engine.sandbox().cloned() {
-        Some(sandbox) => setup.starting_with(move || std::mem::forget(enter(&sandbox))),
+        Some(sandbox) => setup.around_start(move |hook| {
+            std::mem::forget(enter(&sandbox));
+            hook();
+        }),
         None => setup.clone(),
     }
 }

@@ -1,5 +1,8 @@
 //! What must wait until a pool's locks are released: system calls, and user code.
 
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::task::Waker;
 
 use super::waiters::Wakeup;
@@ -8,6 +11,20 @@ use crate::clock::Time;
 use crate::contain::{contain, wake};
 use crate::engine::queue::Job;
 use crate::job::{Callback, TaskRef, Unfinished};
+use crate::sync::local;
+
+/// How many destructors of tasks may run inside each other.
+const MOST_NESTED: u32 = 16;
+
+local! {
+    static NESTED: Cell<u32> = Cell::new(0);
+}
+
+local! {
+    /// It holds no memory while fewer than that many run.
+    static POSTPONED: ManuallyDrop<RefCell<VecDeque<UserCode>>> =
+        ManuallyDrop::new(RefCell::new(VecDeque::new()));
+}
 
 /// Work of this crate's own, which is quick but may call the system.
 pub(crate) enum Action {
@@ -31,7 +48,28 @@ pub(crate) enum UserCode {
 }
 
 impl UserCode {
+    /// A destructor may cancel or evict another task, and so on without end. Past a small depth, the
+    /// next one therefore runs only after the one that has caused it.
     pub(crate) fn run(self) {
+        if !matches!(self, Self::Discard(_) | Self::DropClosure(_)) {
+            return self.run_now();
+        }
+        let nested = NESTED.with(Cell::get);
+        if nested == MOST_NESTED {
+            return POSTPONED.with(|postponed| postponed.borrow_mut().push_back(self));
+        }
+        NESTED.with(|it| it.set(nested + 1));
+        self.run_now();
+        if nested + 1 == MOST_NESTED {
+            while let Some(next) = POSTPONED.with(|postponed| postponed.borrow_mut().pop_front()) {
+                next.run_now();
+            }
+            POSTPONED.with(|postponed| postponed.take());
+        }
+        NESTED.with(|it| it.set(nested));
+    }
+
+    fn run_now(self) {
         match self {
             Self::Wake(Wakeup::Thread(waker) | Wakeup::Future(waker)) => wake(waker),
             Self::DropWaker(waker) => _ = contain("a waker", || drop(waker)),

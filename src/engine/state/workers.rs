@@ -30,7 +30,7 @@ const MAX_STAND_INS: usize = 128;
 pub(crate) enum Role {
     /// Its thread runs the user's start hook, which may take any time.
     Starting,
-    /// Its start hook has panicked, and is being tried again.
+    /// Its start hook has panicked and is being tried again, or waits for the pool itself.
     Failed,
     /// It is awake, or has been woken, and will look at the queue soon.
     Searching,
@@ -342,6 +342,13 @@ impl Workers {
             let position = self.asleep.iter().rposition(|&sleeper| sleeper == index);
             self.asleep.remove(position.expect("every sleeper is listed"));
             self.watcher.take_if(|watcher| *watcher == index);
+        }
+    }
+
+    /// Counts on this worker no more, if it is still in its start hook.
+    pub(crate) fn give_up_on_start(&mut self, index: usize) {
+        if self.all.get(index).is_some_and(|worker| worker.role == Role::Starting) {
+            self.set_role(index, Role::Failed);
         }
     }
 

@@ -139,6 +139,9 @@ impl Excused {
             }
             Activity::Foreign => {}
         }
+        if let (Activity::Task(SlotId::Worker(index)), true) = (self.activity, is_excused) {
+            locked.workers.give_up_on_start(index);
+        }
         if self.holds_thread && is_excused {
             locked.workers.hold(awaits);
             locked.workers.end_solo();

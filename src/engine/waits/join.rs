@@ -149,8 +149,9 @@ impl Awaiting {
                 run_if_ready(Locked::new(&engine), &task, guest::run_on_new_thread);
             }
             Some(Remedy::Withdraw(task)) => _ = withdraw(engine, &task),
-            Some(Remedy::GiveUp) => return Err(Deadlock),
-            Some(Remedy::Enter | Remedy::Excuse(..)) | None => {}
+            // A task may do other work beside this future, which an excuse would lose in silence.
+            Some(Remedy::GiveUp | Remedy::Excuse(..)) => return Err(Deadlock),
+            Some(Remedy::Enter) | None => {}
         }
         if context::works_for(|_| true) {
             self.0 = Waiting::begin_for_future(engine, Goal::Task(vec![task]), waker).map(Box::new);

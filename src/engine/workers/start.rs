@@ -4,9 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::worker::work;
+use crate::config::ThreadSetup;
+use crate::engine::running::context::{self, Activity, Frame};
 use crate::engine::running::with_rayon;
 use crate::engine::sandbox;
 use crate::engine::state::{Engine, Locked, NewWorker, Role, Source};
+use crate::job::SlotId;
 use crate::sync::after;
 use crate::{spare, timer};
 
@@ -73,6 +76,7 @@ pub(in crate::engine) fn start_worker(engine: &Arc<Engine>, worker: Box<NewWorke
 fn spawn(engine: &Arc<Engine>, mut worker: NewWorker) -> bool {
     let (index, thread) = (worker.index, worker.thread.take().expect("it has a thread of its own"));
     let setup = sandbox::thread_setup(engine, &engine.state().lock().plan.setup);
+    let setup = as_worker(engine, index, setup);
     let own = Arc::clone(engine);
     let body = move |has_started| match has_started {
         true => with_rayon(&Arc::clone(&own), index, move || work(&own, worker)),
@@ -87,6 +91,19 @@ fn spawn(engine: &Arc<Engine>, mut worker: NewWorker) -> bool {
         locked.request_upkeep();
     }
     is_spawned
+}
+
+/// Has the start hook run in the place of the worker `index`. A hook that shuts down or exits then gets
+/// a stand-in, as a task does.
+fn as_worker(engine: &Arc<Engine>, index: usize, setup: ThreadSetup) -> ThreadSetup {
+    if !setup.has_start_hook() {
+        return setup;
+    }
+    let engine = Arc::clone(engine);
+    setup.around_start(move |hook| {
+        let frame = Frame::new(Arc::clone(&engine), Activity::Task(SlotId::Worker(index)));
+        context::serve(engine.id(), || context::enter(&mut Some(frame), hook));
+    })
 }
 
 /// What a thread does between two tries of its start hook, if it is to be this `worker`.
@@ -139,7 +156,8 @@ fn start_rayon(mut locked: Locked<'_>) {
                 Locked::new(&own).workers.remove(worker.index);
             }
         };
-        thread.spawn(&setup, (engine.name(), number), pause, body)?;
+        let worker = indices.get(number).map(|&index| as_worker(engine, index, setup.clone()));
+        thread.spawn(worker.as_ref().unwrap_or(&setup), (engine.name(), number), pause, body)?;
         threads.push(thread);
         Ok(())
     };

@@ -9,13 +9,12 @@ use super::pacing::{Batching, Weight, Window};
 use crate::clock::Time;
 use crate::engine::queue::Job;
 use crate::engine::running::context::{self, Activity, Frame};
-use crate::engine::running::guest::run_task;
+use crate::engine::running::guest::{end_if_forked, run_task};
 use crate::engine::state::{Engine, Locked, NewWorker, PoolState, Role, Source, Timing};
 use crate::engine::{close, end};
 use crate::job::{Awaited, Ran, SlotId};
 use crate::ledger::{Ending, Entry};
 use crate::sync::{HotGuard, Parker, Spinner, after, park, spin_until};
-use crate::sys::threads::end_forked_child;
 
 /// How often the watcher looks, and so about how long a task can wait behind one that turns out
 /// not to be tiny.
@@ -334,10 +333,7 @@ impl<'a> Worker<'a> {
         ending: Ending,
         weight: Weight,
     ) -> (HotGuard<'a, PoolState>, bool) {
-        if self.engine.is_forked() {
-            // The task has forked, and this is the child. The queue is the parent's.
-            end_forked_child(if ending == Ending::Panicked { 101 } else { 0 });
-        }
+        end_if_forked(self.engine, ending);
         let window = self.window.count_task(weight);
         if self.source != Source::Own && self.window.is_worth_a_clock_read() {
             self.is_turn_over = Time::now() >= self.turn_ends;
@@ -361,12 +357,8 @@ impl<'a> Worker<'a> {
 
     #[inline(never)]
     fn after_unusual_run(&mut self, ran: Ran) -> Locked<'a> {
-        let ending = match ran {
-            Ran::Ended(ending) | Ran::Rescued(ending) | Ran::Skipped(ending) => ending,
-            Ran::Retry(_) => Ending::Failed,
-        };
         let mut locked =
-            Locked::with_state(self.engine, self.lock_after_task(ending, Weight::Task).0);
+            Locked::with_state(self.engine, self.lock_after_task(ran.ending(), Weight::Task).0);
         context::forget_token();
         end::after_run(&mut locked, SlotId::Worker(self.index), ran);
         locked
