@@ -15,24 +15,28 @@ const SHRINK_WAIT: Duration = Duration::from_millis(250);
 
 pub(crate) struct Adopted {
     pool: ThreadPool,
-    /// The jobs of `end_idle_threads` that have been queued, and those that have started. One can stay
-    /// queued behind a long task.
-    helpers_queued: AtomicUsize,
-    helpers_started: Arc<AtomicUsize>,
+    /// Our own jobs that have been queued, and those that have ended.
+    queued: AtomicUsize,
+    ended: Arc<AtomicUsize>,
     /// The pool's own size, once it has a stand-in.
     own_threads: OnceLock<usize>,
 }
 
 impl Adopted {
     pub(crate) fn new(pool: ThreadPool) -> Self {
-        let (helpers_queued, helpers_started) = Default::default();
-        Self { pool, helpers_queued, helpers_started, own_threads: OnceLock::new() }
+        let (queued, ended, own_threads) = Default::default();
+        Self { pool, queued, ended, own_threads }
     }
 }
 
 impl Lender for Adopted {
     fn lend(&self, job: Box<dyn FnOnce() + Send>) {
-        self.pool.execute(job);
+        let ended = Arc::clone(&self.ended);
+        self.pool.execute(move || {
+            job();
+            ended.fetch_add(1, SeqCst);
+        });
+        self.queued.fetch_add(1, SeqCst);
     }
 
     fn threads(&self) -> usize {
@@ -42,15 +46,15 @@ impl Lender for Adopted {
 
     /// A job becomes active before it stops being queued, so reading in this order misses none that
     /// was there. A job that queues another and ends between the reads shows in the second look.
-    fn jobs(&self) -> usize {
-        let helpers = self.helpers_queued.load(SeqCst);
+    fn foreign_jobs(&self) -> usize {
+        let ours = self.queued.load(SeqCst);
         let look = || self.pool.queued_count() + self.pool.active_count();
         let jobs = match look() {
             0 => look(),
             jobs => jobs.min(look().max(1)),
         };
-        // Only a helper that was in the pool during all the looks is sure to be among the jobs.
-        jobs.saturating_sub(helpers.saturating_sub(self.helpers_started.load(SeqCst)))
+        // Only one of ours that was in the pool during all the looks is sure to be among the jobs.
+        jobs.saturating_sub(ours.saturating_sub(self.ended.load(SeqCst)))
     }
 
     fn resize(&self, threads: usize) {
@@ -93,23 +97,19 @@ fn end_idle_threads(adopted: &Adopted, mut leaving: usize) {
 
     thread_local!(static AT_EXIT: RefCell<Option<SetOnDrop>> = const { RefCell::new(None) });
 
-    let Adopted { pool, helpers_queued, helpers_started, .. } = adopted;
-    let done = SetOnDrop(Arc::new(Latch::new()));
+    let (pool, done) = (&adopted.pool, SetOnDrop(Arc::new(Latch::new())));
     // Threads that are busy past the new size leave by themselves, unless they end side by side.
     while leaving > pool.active_count().saturating_sub(pool.max_count()) {
         let [started, exited] = [(); 2].map(|()| Arc::new(Latch::new()));
         let is_to_stay = pool.active_count() < pool.max_count();
         let (start, exit, done) = (Arc::clone(&started), Arc::clone(&exited), Arc::clone(&done.0));
-        let starts = Arc::clone(helpers_started);
-        pool.execute(move || {
-            starts.fetch_add(1, SeqCst);
+        adopted.lend(Box::new(move || {
             start.set();
             match is_to_stay {
                 true => _ = done.wait(None),
                 false => AT_EXIT.set(Some(SetOnDrop(exit))),
             }
-        });
-        helpers_queued.fetch_add(1, SeqCst);
+        }));
         if !started.wait(after(SHRINK_WAIT)) {
             return;
         }

@@ -23,8 +23,8 @@ pub(crate) trait Lender: Send + Sync {
 
     fn threads(&self) -> usize;
 
-    /// Jobs that are queued or running, ours among them. It may briefly read high, never low.
-    fn jobs(&self) -> usize;
+    /// The application's own jobs that are queued or running. It may briefly read high, never low.
+    fn foreign_jobs(&self) -> usize;
 
     fn resize(&self, threads: usize);
 

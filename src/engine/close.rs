@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::{iter, mem};
 
+use super::cleanup_guard::CleanupGuard;
 use super::end;
 use super::running::context;
-use super::state::{Awaits, Engine, Idleness, Locked, PoolState, Source, UserCode, Wakeup};
+use super::state::{Awaits, Engine, Idleness, Locked, PoolState, UserCode, Wakeup};
 use super::sweep::Sweep;
 use crate::backend::PoolThread;
 use crate::config::OnShutdown;
@@ -20,13 +21,14 @@ use crate::timer;
 type Later = Box<dyn Iterator<Item = UserCode> + Send>;
 
 /// What a step leaves for spare threads, because it is user code, may block, or may be long.
-#[derive(Default)]
 #[must_use]
 pub(crate) struct Leftovers {
     /// Only a spare thread walks these: there may be a million.
     pub(crate) user_code: Vec<Later>,
     pub(crate) sweep: Option<Sweep>,
     pub(crate) exits: Option<Exits>,
+    /// Begun under the locks, so that another shutdown of the pool finds no gap before the clean-up.
+    pub(crate) cleanup: Arc<CleanupGuard>,
 }
 
 /// The threads of a pool that is over.
@@ -124,11 +126,12 @@ fn collect(mut locked: Locked<'_>, mut user_code: Vec<Later>) -> Leftovers {
         user_code.push(Box::new(repeats.map(UserCode::Discard)));
     }
     let sweep = Sweep::new(locked.engine(), mem::take(&mut locked.dropped));
+    let cleanup = Arc::new(CleanupGuard::new(locked.engine()));
     let deferred = locked.unlock_and_take_user_code();
     if !deferred.is_empty() {
         user_code.push(Box::new(deferred.into_iter()));
     }
-    Leftovers { user_code, sweep, exits: None }
+    Leftovers { user_code, sweep, exits: None, cleanup }
 }
 
 /// If the pool has tasks or rescues left, the waker is woken when it has none.
@@ -222,13 +225,13 @@ fn drop_queue(locked: &mut Locked<'_>) {
 }
 
 /// Ends the shutdown. Whatever still runs, and is not excused, is abandoned.
-pub(crate) fn abandon(engine: &Arc<Engine>) -> Leftovers {
+pub(crate) fn abandon(engine: &Arc<Engine>, was_quiet: bool) -> Leftovers {
     let mut locked = lock(engine);
     if locked.stage().is_over() {
-        return Leftovers::default();
+        return collect(locked, Vec::new());
     }
     // A drain that ended quietly has seen none; a job that came since is not its business.
-    let foreign = if locked.stage().is_past_deadline() { foreign_jobs(&locked) } else { 0 };
+    let foreign = if was_quiet { 0 } else { foreign_jobs(&locked) };
     engine.flags().end();
     locked.books.record_abandoned(None, foreign);
 
@@ -297,9 +300,8 @@ pub(crate) fn account(engine: &Engine) -> (Books, u64) {
 /// The jobs that the application sent straight to an adopted pool. The job that calls for the
 /// shutdown does not count, if it is known to be one.
 fn foreign_jobs(locked: &Locked<'_>) -> u64 {
-    let (engine, ours) = (locked.engine(), locked.workers.of(Source::Lent));
-    let jobs = locked.lender.as_ref().map_or(0, |lender| lender.jobs());
-    jobs.saturating_sub(ours + usize::from(is_in_foreign_job(engine))) as u64
+    let jobs = locked.lender.as_ref().map_or(0, |lender| lender.foreign_jobs());
+    jobs.saturating_sub(usize::from(is_in_foreign_job(locked.engine()))) as u64
 }
 
 /// Whether every thread of an adopted pool waits for the drain, with jobs behind it that no stand-in

@@ -1,5 +1,5 @@
-//! The user code that the timer thread leaves to spare threads. A shutdown waits for the destructors
-//! among it, as it does for those of the tasks that it drops itself.
+//! User code that runs on a thread whose exit no shutdown waits for: a spare one or an adopted one. A
+//! shutdown waits for the destructors among it, as it does for those of the tasks that it drops itself.
 
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;

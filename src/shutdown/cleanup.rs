@@ -69,10 +69,10 @@ fn still_abandoned() -> Guard<'static, Vec<Arc<Engine>>> {
 /// Something to do for one pool.
 type Guarded<T> = (T, Arc<CleanupGuard>);
 
-pub(super) fn dispose<'a>(steps: impl Iterator<Item = (&'a Arc<Engine>, Leftovers)>) {
+pub(super) fn dispose(steps: impl IntoIterator<Item = Leftovers>) {
     let (mut user_code, mut sweeps, mut exits) = (Vec::new(), Vec::new(), Vec::new());
-    for (engine, leftovers) in steps {
-        let guard = Arc::new(CleanupGuard::new(engine));
+    for leftovers in steps {
+        let guard = leftovers.cleanup;
         user_code.extend(leftovers.user_code.into_iter().map(|it| (it, Arc::clone(&guard))));
         sweeps.extend(leftovers.sweep.map(|it| (it, Arc::clone(&guard))));
         exits.extend(leftovers.exits.map(|it| (it, guard)));

@@ -69,7 +69,7 @@ impl<'a> Driver<'a> {
 
     pub(super) fn run(mut self) -> ShutdownReport {
         self.suspects.iter().for_each(|pool| pool.draining().set());
-        cleanup::dispose(self.suspects.iter().map(|pool| (pool, close::apply_close(pool))));
+        cleanup::dispose(self.suspects.iter().map(close::apply_close));
         let mut quiet = self.wait_until_quiet(|schedule| schedule.deadline);
 
         let pools = self.close_membership();
@@ -84,13 +84,11 @@ impl<'a> Driver<'a> {
             // Flags first, for all: the locks come free quickly once no task starts anywhere.
             pools.iter().for_each(|pool| pool.flags().pass_deadline());
             let told: Vec<_> = pools.iter().map(|pool| (pool, close::tell_running(pool))).collect();
-            cleanup::dispose(
-                told.into_iter().map(|(pool, told)| (pool, close::pass_deadline(pool, told))),
-            );
-            self.wait_until_quiet(|schedule| schedule.end);
+            cleanup::dispose(told.into_iter().map(|(pool, told)| close::pass_deadline(pool, told)));
+            quiet = self.wait_until_quiet(|schedule| schedule.end);
         }
 
-        cleanup::dispose(pools.iter().map(|pool| (pool, close::abandon(pool))));
+        cleanup::dispose(pools.iter().map(|pool| close::abandon(pool, quiet)));
         pools.iter().for_each(|pool| close::forget_alarm(pool));
         self.report(&pools)
     }
@@ -137,7 +135,7 @@ impl<'a> Driver<'a> {
         // One busy pool is answer enough, so the driver sleeps until that one wakes it.
         let waker = Waker::from(self.parker.unparker());
         while let Some(pool) = self.suspects.last() {
-            cleanup::dispose(close::unblock(pool).map(|it| (pool, it)).into_iter());
+            cleanup::dispose(close::unblock(pool));
             match close::progress(pool, Some((self.ticket, &waker))) {
                 progress if progress.done == progress.begun => drop(self.suspects.pop()),
                 progress if progress.will_wake => return Look::Busy,

@@ -79,13 +79,13 @@ impl Pool {
 
     pub(crate) fn pass_deadline(&self) {
         self.0.flags().pass_deadline();
-        self.dispose(close::pass_deadline(&self.0, close::tell_running(&self.0)));
+        dispose([close::pass_deadline(&self.0, close::tell_running(&self.0))]);
     }
 
     /// Ends the pool's shutdown, and joins its idle threads.
     pub(crate) fn abandon(&self) {
         self.0.flags().seal();
-        self.dispose(close::abandon(&self.0));
+        dispose([close::abandon(&self.0, false)]);
     }
 
     /// Waits for the pool's tasks, and ends the model. What follows may look, but explores no order.
@@ -94,17 +94,13 @@ impl Pool {
         loom::skip_branch();
         self.abandon();
     }
-
-    fn dispose(&self, leftovers: close::Leftovers) {
-        dispose([(&self.0, leftovers)].into_iter());
-    }
 }
 
 pub(crate) fn close_all(pools: &[&Pool]) {
     let (closed_at, deadline) = (Instant::now(), after(GRACE));
     let terms = Terms { reach: Reach::Registry, follow_ups: true, closed_at, deadline };
     pools.iter().for_each(|pool| pool.0.close(terms));
-    pools.iter().for_each(|pool| pool.dispose(close::apply_close(&pool.0)));
+    dispose(pools.iter().map(|pool| close::apply_close(&pool.0)));
 }
 
 /// One look, which is right if it says yes.

@@ -71,3 +71,21 @@ fn the_rescue_of_an_evicted_task_holds_up_the_shutdown_and_not_the_submitter() {
         assert!(!report.is_clean() && report.pending_rescues() == 1, "{report}");
     });
 }
+
+#[test]
+fn a_shutdown_waits_for_the_destructor_of_a_repeat_that_was_running() {
+    each_backend(|registry, backend| {
+        let (pool, started, released) = (backend.pool(registry, 1), Counter::new(), Counter::new());
+        let (release, start) = (released.task(), started.clone());
+        let capture = OnDrop::new(move || (std::thread::sleep(MOMENT), release()).1);
+        let run = move || {
+            let _capture = &capture;
+            start.bump();
+            pool_factory::task::wait_draining(HOUR);
+        };
+        pool.schedule_with_fixed_delay(ms(0), HOUR, run).unwrap();
+        started.wait_for(1);
+        assert!(!registry.shutdown_all().pools()[0].is_cleaning_up());
+        assert_eq!(released.get(), 1);
+    });
+}

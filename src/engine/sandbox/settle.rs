@@ -16,7 +16,7 @@ use crate::contain::wake;
 use crate::engine::alarm;
 use crate::engine::inspect::look;
 use crate::engine::running::context::Activity;
-use crate::engine::state::{Engine, Hold, Locked, Role, SandboxState, Source};
+use crate::engine::state::{Engine, Hold, Locked, Role, SandboxState};
 use crate::engine::waits::circles;
 use crate::job::SlotId;
 use crate::sync::spin_until;
@@ -89,8 +89,7 @@ fn is_still(locked: &mut Locked<'_>, holds: &[Hold]) -> bool {
     // Between two tasks, a worker runs destructors and wakers.
     let workers = &locked.workers;
     let blocked_workers = held().filter(|slot| matches!(slot, Some(SlotId::Worker(_)))).count();
-    let foreign_jobs =
-        locked.lender.as_ref().is_some_and(|it| it.jobs() > workers.of(Source::Lent));
+    let foreign_jobs = locked.lender.as_ref().is_some_and(|it| it.foreign_jobs() > 0);
 
     let rescues = &locked.rescues;
     let (begun, done) = rescues.begun_and_done();

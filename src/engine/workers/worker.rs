@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::pacing::{Batching, Weight, Window};
 use crate::clock::Time;
+use crate::engine::destructors::{self, Due};
 use crate::engine::queue::Job;
 use crate::engine::running::context::{self, Activity, Frame};
 use crate::engine::running::guest::{end_if_forked, run_task};
@@ -115,7 +116,12 @@ impl<'a> Worker<'a> {
                 }
                 return;
             }
-            drop(locked);
+            if self.source == Source::Lent && matches!(step, Step::RunUserCode) {
+                // No shutdown waits for this thread's exit, so it has to wait for the destructors.
+                destructors::unlock_and_take(locked).into_iter().for_each(Due::run);
+            } else {
+                drop(locked);
+            }
             locked = match step {
                 Step::Run => self.run_tasks(),
                 Step::Spin => self.spin(),
