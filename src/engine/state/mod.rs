@@ -24,6 +24,7 @@ pub(super) use inbox::Inbox;
 pub(super) use locked::Locked;
 pub(super) use pool_state::PoolState;
 pub(crate) use pool_state::Timing;
+pub(super) use rayon::Among;
 pub(crate) use sandbox::SandboxState;
 pub(super) use sandbox::{Hold, Sleeper, UnseenPanic};
 pub(super) use slots::{Slot, Vacated};

@@ -39,6 +39,13 @@ struct Answer {
     tasks: Vec<SlotId>,
 }
 
+/// Which of the rayon pools to look at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Among {
+    Main,
+    All,
+}
+
 /// One rayon pool.
 struct RayonPool {
     /// Dropping it lets the threads exit.
@@ -104,15 +111,27 @@ impl RayonThreads {
         group.cloned().unwrap_or_default()
     }
 
+    fn pools(&self, among: Among) -> impl Iterator<Item = (usize, &RayonPool)> {
+        let main = self.main.map(|key| (key, &self.pools[key])).filter(|_| among == Among::Main);
+        main.into_iter()
+            .chain((among == Among::All).then(|| self.pools.iter()).into_iter().flatten())
+    }
+
     /// Has each idle thread call `answer` with its pool's key and its number, if a probe is due.
-    pub(crate) fn probe(&mut self, now: Time, finished: u64, answer: fn(usize, usize)) {
+    pub(crate) fn probe(
+        &mut self,
+        among: Among,
+        now: Time,
+        finished: u64,
+        answer: fn(usize, usize),
+    ) {
         if finished != self.progress.0 {
             self.progress = (finished, now);
         }
         let has_stalled = now.since(self.progress.1.max(self.last_probe)) >= PROBE_AFTER[0];
         if has_stalled || now.since(self.last_probe) >= PROBE_AFTER[1] {
             self.last_probe = now;
-            for (key, pool) in &self.pools {
+            for (key, pool) in self.pools(among) {
                 if let Some(handle) = &pool.handle {
                     handle.broadcast(key, answer);
                 }
@@ -139,17 +158,17 @@ impl RayonThreads {
     }
 
     /// How many of the threads that only steal pieces are at work or blocked.
-    pub(crate) fn busy_stealers(&self, now: Time) -> usize {
+    pub(crate) fn busy_stealers(&self, among: Among, now: Time) -> usize {
         let busy = |pool: &RayonPool| {
             let is_idle = |it| pool.answers.get(&it).is_some_and(|it| self.shows_idle(it, now));
             (pool.first_stealer..pool.threads.len()).filter(|&it| !is_idle(it)).count()
         };
-        self.pools.iter().map(|(_, pool)| busy(pool)).sum()
+        self.pools(among).map(|(_, pool)| busy(pool)).sum()
     }
 
     /// The slots of the tasks that were lately waiting inside rayon.
-    pub(crate) fn idle_tasks(&self, now: Time) -> impl Iterator<Item = SlotId> {
-        let answers = self.pools.iter().flat_map(|(_, pool)| pool.answers.values());
+    pub(crate) fn idle_tasks(&self, among: Among, now: Time) -> impl Iterator<Item = SlotId> {
+        let answers = self.pools(among).flat_map(|(_, pool)| pool.answers.values());
         answers.filter(move |it| self.shows_idle(it, now)).flat_map(|it| it.tasks.iter().copied())
     }
 

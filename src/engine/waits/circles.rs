@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use super::graph::Pools;
 pub(in crate::engine) use super::graph::{Goal, Kind, Remedy};
-use super::graph::{Graph, Waiter};
+use super::graph::{Graph, Look, Waiter};
 use crate::clock::Time;
 use crate::contain::contain;
 use crate::engine::running::context::{self, Activity};
@@ -51,7 +51,7 @@ impl LookAgain {
 
 impl timer::Alarm for LookAgain {
     fn ring(self: Arc<Self>) {
-        let chosen = GRAPH.get().lock().break_circle(self.0, true);
+        let chosen = GRAPH.get().lock().break_circle(self.0, Look::HasLasted);
         match chosen {
             Some((id, waker)) => {
                 spare::run(move || wake(&waker));
@@ -76,7 +76,7 @@ impl Waiting {
         goal: Goal,
         waker: &Waker,
     ) -> Option<Self> {
-        Self::enter(engine, goal, waker, Kind::Thread)
+        Self::enter(engine, goal, waker, Kind::Thread, Look::First)
     }
 
     /// The same for a future that is about to return `Pending`.
@@ -85,7 +85,7 @@ impl Waiting {
         goal: Goal,
         waker: &Waker,
     ) -> Option<Self> {
-        Self::enter(engine, goal, waker, Kind::Future)
+        Self::enter(engine, goal, waker, Kind::Future, Look::First)
     }
 
     pub(super) fn enter(
@@ -93,6 +93,7 @@ impl Waiting {
         goal: Goal,
         waker: &Waker,
         kind: Kind,
+        look: Look,
     ) -> Option<Self> {
         let is_future = kind == Kind::Future;
         let (home, activities) = (context::home(), context::activities());
@@ -110,8 +111,9 @@ impl Waiting {
         let holds_thread = holds.iter().any(|it| !matches!(it.1, Activity::Task(SlotId::Guest(_))));
 
         let mut graph = GRAPH.get().lock();
-        graph.insert(id, Waiter { engine, goal, holds, home, kind, waker, remedy: None });
-        let chosen = graph.break_circle(id, false);
+        let (remedy, progress_seen) = Default::default();
+        graph.insert(id, Waiter { engine, goal, holds, home, kind, waker, remedy, progress_seen });
+        let chosen = graph.break_circle(id, look);
         drop(graph);
 
         let has_remedy = chosen.as_ref().is_some_and(|&(chosen, _)| chosen == id);

@@ -7,16 +7,39 @@
 //! waiter can *progress*.
 //!
 //! A waiter is in a *circle* if no waiter that it can reach can progress, and it can reach itself.
+//!
+//! Waiters search again and again, and in a long chain each would follow all the others. So a search
+//! that finds progress notes the time on its way there, and a repeated search stops at a recent note.
 
+use std::cell::Cell;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
+use std::time::Duration;
 
 use super::search::{self, Stuck};
-use crate::engine::inspect::look;
+use crate::clock::Time;
+use crate::engine::inspect;
 use crate::engine::running::context::Activity;
 use crate::engine::state::{Engine, Identity, Idleness, Locked, UserCode};
 use crate::job::{KeyId, Place, TaskRef};
+
+/// How long a note of progress counts.
+const NOTE_LASTS: Duration = Duration::from_millis(50);
+
+/// Why a waiter searches for a circle.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Look {
+    /// Its wait is new, and may have closed one.
+    First,
+    /// One may have closed since its last search.
+    Again,
+    /// It is a future that has been pending for a while, and is taken at its word. That holds only for
+    /// a remedy of its own, which it applies if it is really polled again.
+    HasLasted,
+}
 
 pub(in crate::engine) enum Goal {
     /// That any of these tasks ends.
@@ -91,6 +114,8 @@ pub(super) struct Waiter {
     pub(super) kind: Kind,
     pub(super) waker: Arc<Waker>,
     pub(super) remedy: Option<Remedy>,
+    /// When a waiter that this one depends on was last seen to progress.
+    pub(super) progress_seen: Cell<Option<Time>>,
 }
 
 impl Waiter {
@@ -110,7 +135,7 @@ impl Waiter {
             Goal::Idle => !locked.is_idle(Idleness::Whole),
             Goal::Drain(..) => true,
         };
-        self.remedy.is_none() && look(&self.engine, is_unmet)
+        self.remedy.is_none() && inspect::look(&self.engine, is_unmet)
     }
 }
 
@@ -147,15 +172,8 @@ impl Graph {
     }
 
     /// If the waiter `start` is in a circle or waits for one, gives one waiter the remedy, and says whom to wake.
-    ///
-    /// A future that `has_lasted` is taken at its word, but only for a remedy of its own, which it
-    /// applies if it is really polled again.
-    pub(super) fn break_circle(
-        &mut self,
-        start: u64,
-        has_lasted: bool,
-    ) -> Option<(u64, Arc<Waker>)> {
-        let (chosen, remedy) = self.find_remedy(start, has_lasted)?;
+    pub(super) fn break_circle(&mut self, start: u64, look: Look) -> Option<(u64, Arc<Waker>)> {
+        let (chosen, remedy) = self.find_remedy(start, look)?;
         let waiter = self.waiters.get_mut(&chosen)?;
         waiter.remedy.get_or_insert(remedy);
         Some((chosen, Arc::clone(&waiter.waker)))
@@ -163,9 +181,11 @@ impl Graph {
 
     /// The pools are locked one after another, which is enough: no waiter can leave meanwhile, and so
     /// a circle stays one.
-    fn find_remedy(&self, start: u64, has_lasted: bool) -> Option<(u64, Remedy)> {
+    fn find_remedy(&self, start: u64, look: Look) -> Option<(u64, Remedy)> {
         let holds = &self.waiters.get(&start)?.holds;
-        let (mut open, mut reached) = (vec![start], BTreeSet::new());
+        let (has_lasted, now) = (look == Look::HasLasted, Time::now());
+        // Each waiter that has been reached, and the one from which it was.
+        let (mut open, mut reached) = (vec![start], BTreeMap::new());
         let (mut remedies, mut is_guess, mut last) = (Vec::new(), false, start);
         while let Some(id) = open.pop() {
             last = id;
@@ -175,20 +195,32 @@ impl Graph {
                 let waits_for_start = id != start && holds.iter().any(|it| pools.contains(it.0));
                 let excuse = Remedy::Excuse(*pools, Arc::downgrade(cause));
                 remedies.push(waits_for_start.then_some((start, excuse))?);
-                reached.insert(start);
+                reached.insert(start, id);
                 continue;
             }
-            let stuck = self.examine(waiter)?;
+            let is_recent = |&at: &Time| look == Look::Again && now.since(at) < NOTE_LASTS;
+            let noted = waiter.progress_seen.get().filter(is_recent);
+            let Some(stuck) = noted.is_none().then(|| self.examine(waiter)).flatten() else {
+                let back = |id: &u64| reached.get(id).copied().filter(|_| *id != start);
+                for id in iter::successors(back(&id), back) {
+                    self.waiters[&id].progress_seen.set(noted.or(Some(now)));
+                }
+                return None;
+            };
             is_guess |=
                 stuck.is_guess || waiter.kind == Kind::Future && !(has_lasted && id == start);
             let last_resort = (waiter.kind != Kind::Scope).then_some(Remedy::GiveUp);
             remedies.extend(stuck.remedy.or(last_resort).map(|remedy| (id, remedy)));
-            let others = stuck.waiters.into_iter().filter(|&other| reached.insert(other));
-            open.extend(others.filter(|&other| other != start));
+            for other in stuck.waiters {
+                if let Entry::Vacant(entry) = reached.entry(other) {
+                    entry.insert(id);
+                    open.extend((other != start).then_some(other));
+                }
+            }
         }
-        if !reached.contains(&start) {
+        if !reached.contains_key(&start) {
             // It waits for a circle of others, and those may be futures that nothing polls again.
-            return self.find_remedy(Some(last).filter(|&last| last != start)?, false);
+            return self.find_remedy(Some(last).filter(|&last| last != start)?, Look::First);
         }
         match remedies.into_iter().min_by_key(|(_, remedy)| remedy.severity())? {
             (id, Remedy::Run(engine, task)) => {
@@ -214,7 +246,7 @@ impl Graph {
             {
                 continue;
             }
-            match waiter.must_wait() && self.find_remedy(id, false).is_none() {
+            match waiter.must_wait() && self.find_remedy(id, Look::First).is_none() {
                 true => holds.extend(waiter.holds.iter().map(|&(of, it)| (of.pool, it))),
                 false => others.push(Arc::clone(&waiter.waker)),
             }
@@ -241,7 +273,7 @@ impl Graph {
                 .find(|(_, it)| it.kind != Kind::Future && joins_it(it))
                 .map(|(&id, _)| id)
         };
-        let mut joiners = std::iter::successors(Some(id), joiner_of).take(16);
+        let mut joiners = iter::successors(Some(id), joiner_of).take(16);
         joiners.find(|id| self.waiters[id].home == Some(engine.id())).unwrap_or(id)
     }
 

@@ -6,6 +6,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::circles::{self, Goal, Kind, Remedy, Waiting};
+use super::graph::Look;
 use super::idle::BlockedOnPool;
 use crate::engine::end;
 use crate::engine::running::{context, guest};
@@ -101,7 +102,10 @@ fn wait_as<T>(
     let began = Instant::now();
     circles::block_on(engine, |waker| {
         loop {
-            match waiting.take().and_then(Waiting::end) {
+            let had_waited = waiting.is_some();
+            let remedy = waiting.take().and_then(Waiting::end);
+            let look = if had_waited && remedy.is_none() { Look::Again } else { Look::First };
+            match remedy {
                 Some(Remedy::Run(engine, task)) => {
                     run_if_ready(Locked::new(&engine), &task, guest::run_awaited);
                 }
@@ -123,7 +127,7 @@ fn wait_as<T>(
             if help(engine, tasks, Some(began)) {
                 continue;
             }
-            waiting = Waiting::enter(engine, Goal::Task(tasks.to_vec()), waker, kind);
+            waiting = Waiting::enter(engine, Goal::Task(tasks.to_vec()), waker, kind, look);
             if !waiting.as_ref().is_some_and(Waiting::has_remedy) {
                 return Poll::Pending;
             }

@@ -3,7 +3,7 @@
 use super::graph::{Goal, Graph, Remedy};
 use crate::clock::Time;
 use crate::engine::running::context::{self, Activity};
-use crate::engine::state::{Locked, Role, Source};
+use crate::engine::state::{Among, Locked, Role, Source};
 use crate::job::{KeyId, Place, SlotId, TaskRef};
 
 /// What a waiter that cannot progress depends on.
@@ -131,22 +131,24 @@ impl Search<'_, '_> {
             return 0;
         }
         self.stuck.is_guess = true;
+        // A thread past the limit shares its pieces with one stealer only, and there may be thousands.
+        let among = if waiting_stealers == 0 { Among::Main } else { Among::All };
         let (now, finished) = (Time::now(), self.locked.finished());
         let (pool, state) = (self.locked.engine().id(), &mut **self.locked);
         // A piece that is being worked on may be the one that the tasks wait for.
-        let is_still = state.rayon.busy_stealers(now) <= waiting_stealers;
+        let is_still = state.rayon.busy_stealers(among, now) <= waiting_stealers;
         let is_hidden = |&slot: &SlotId| {
             (range[0]..=range[1]).contains(&Activity::Task(slot))
                 && state.slots.get(slot).is_some_and(|slot| slot.notes().has_answered_probe)
                 && self.graph.holds(pool, tasks(slot, slot)).next().is_none()
         };
-        let hidden = state.rayon.idle_tasks(now).filter(is_hidden).count();
+        let hidden = state.rayon.idle_tasks(among, now).filter(is_hidden).count();
         if is_still && hidden > 0 {
             // A search may come here again, and a new probe would put these answers out of date.
             // They lapse by themselves.
             return hidden;
         }
-        state.rayon.probe(now, finished, context::answer_probe);
+        state.rayon.probe(among, now, finished, context::answer_probe);
         0
     }
 
