@@ -119,8 +119,9 @@ impl Inbox {
 
     #[inline(never)]
     fn empty_keyed_into(&mut self, queue: &mut Queue) {
+        // This pass has no atomic instruction, so the tasks' cache misses overlap.
+        self.keyed.iter().for_each(|(task, _)| queue.register(task));
         for (task, arrived) in self.keyed.drain(..) {
-            queue.register(&task);
             queue.push(task, arrived);
         }
     }
