@@ -76,7 +76,11 @@ fn a_map_does_not_overflow_a_small_pool_by_itself() {
 #[test]
 fn items_that_a_shutdown_refuses_are_handed_back_in_their_places() {
     with_registry(|registry| {
-        let mut results = registry.get("io").map(0..5, |item| item).window(2);
+        // The first item ends only once the second has been read.
+        let read = Counter::new();
+        let (items, seen) = ((0..5).inspect(|_| read.bump()), read.clone());
+        let wait = move |item| (seen.wait_for(2), item).1;
+        let mut results = registry.get("io").map(items, wait).window(2);
         assert_eq!(results.next().unwrap().unwrap(), 0);
         registry.shutdown_all();
         assert_eq!((results.next().unwrap().unwrap(), results.size_hint()), (1, (3, Some(3))));
