@@ -276,10 +276,13 @@ pub(crate) fn abandon(engine: &Arc<Engine>, was_quiet: bool) -> Leftovers {
     leftovers
 }
 
-/// Lets the timer thread forget a pool that needs it no more.
-pub(crate) fn forget_alarm(engine: &Engine) {
+/// Lets the timer thread forget the timers of a pool that is over. Its upkeep still gives memory back.
+pub(crate) fn forget_alarm(engine: &Arc<Engine>) {
     if lock_state(engine).rescues.pending() == 0 {
         timer::forget(engine.id().pool);
+        let mut locked = lock(engine);
+        locked.clear_alarm();
+        crate::spare::run_all(locked.unlock_and_take_user_code(), UserCode::run);
     }
 }
 

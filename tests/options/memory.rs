@@ -84,3 +84,11 @@ fn a_long_scope_does_not_keep_the_tasks_that_have_ended() {
         assert!(outcome.unwrap() < 4 * OVERHEAD);
     });
 }
+
+#[test]
+fn a_pool_that_is_shut_down_right_after_a_burst_gives_the_memory_back() {
+    in_own_process(|| {
+        let shut_down = |registry: &Registry, _: &Pool| assert!(registry.shutdown_all().is_clean());
+        check_cost(|pool, index| add_keyed(pool, index, index), shut_down);
+    });
+}

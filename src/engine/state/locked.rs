@@ -149,12 +149,17 @@ impl<'a> Locked<'a> {
 
     /// For the timer thread. True if the upkeep is due.
     pub(crate) fn answer_alarm(&mut self) -> bool {
-        self.state.alarm = None;
         let is_due = self.state.upkeep.take_if(|at| *at <= Time::now()).is_some();
+        self.clear_alarm();
+        is_due
+    }
+
+    /// Notes that the timer thread has no alarm for the pool, and sets one for an upkeep that is to come.
+    pub(crate) fn clear_alarm(&mut self) {
+        self.state.alarm = None;
         if let Some(at) = self.upkeep {
             self.set_alarm(at);
         }
-        is_due
     }
 
     /// Wakes those whose wait is over. Releasing the locks does this too. A worker does it earlier,
