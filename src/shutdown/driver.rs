@@ -89,7 +89,7 @@ impl<'a> Driver<'a> {
         }
 
         cleanup::dispose(pools.iter().map(|pool| close::abandon(pool, quiet)));
-        pools.iter().for_each(|pool| close::forget_alarm(pool));
+        pools.iter().for_each(close::forget_alarm);
         self.report(&pools)
     }
 
