@@ -53,7 +53,7 @@ impl Books {
     }
 
     pub(crate) fn note_rescue_over(&mut self, site: Site) {
-        self.awaiting_rescue.remove(Loss::Dropped, site);
+        self.awaiting_rescue.remove(Loss::Dropped, site, 1);
     }
 
     pub(crate) fn record_rescue(&mut self, entry: Entry, is_stored: bool) {
@@ -74,12 +74,12 @@ impl Books {
         }
     }
 
-    pub(crate) fn record_refused(&mut self, site: Site) {
-        self.lost.add(Loss::Refused, site, 1);
+    pub(crate) fn record_refused(&mut self, site: Site, tasks: u64) {
+        self.lost.add(Loss::Refused, site, tasks);
     }
 
-    pub(crate) fn take_back_refused(&mut self, site: Site) {
-        self.lost.remove(Loss::Refused, site);
+    pub(crate) fn take_back_refused(&mut self, site: Site, tasks: u64) {
+        self.lost.remove(Loss::Refused, site, tasks);
     }
 
     pub(crate) fn take_unreported(&mut self) -> Losses {

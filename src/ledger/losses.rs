@@ -66,10 +66,10 @@ impl Losses {
         self.0.entry((loss, ptr::from_ref(site).addr())).or_insert((site, 0)).1 += tasks;
     }
 
-    /// Takes back one task that was added.
-    pub(crate) fn remove(&mut self, loss: Loss, site: Site) {
-        if let Some((_, tasks)) = self.0.get_mut(&(loss, ptr::from_ref(site).addr())) {
-            *tasks -= 1;
+    /// Takes back tasks that were added.
+    pub(crate) fn remove(&mut self, loss: Loss, site: Site, tasks: u64) {
+        if let Some((_, count)) = self.0.get_mut(&(loss, ptr::from_ref(site).addr())) {
+            *count -= tasks;
         }
     }
 

@@ -26,7 +26,9 @@ where
     while let Some(task) = tasks.next() {
         let answer =
             hand_over::closure(engine, Once(task), site, Priority::Normal, WhenFull::FollowRule);
-        if let Err(Refused { refusal, work }) = answer {
+        if let Err(Refused { mut refusal, work }) = answer {
+            // The rest is lost with it. An iterator that is as good as endless has no number to give.
+            refusal.add_tasks(u32::try_from(tasks.size_hint().0).unwrap_or(0).into());
             return Err(RejectedBatch {
                 accepted,
                 rest: HandedBack::new(refusal, (work.0, tasks)),
@@ -44,7 +46,8 @@ pub struct RejectedBatch<F, I> {
 }
 
 impl<F, I: Iterator<Item = F>> RejectedBatch<F, I> {
-    /// Why the first of these tasks was refused. It alone is counted as rejected.
+    /// Why the first of these tasks was refused. It alone is counted as rejected. A drain
+    /// [reports](crate::ShutdownReport::refused) the others too, as far as `size_hint` tells of them.
     pub fn reason(&self) -> RejectReason {
         self.rest.reason()
     }

@@ -109,7 +109,8 @@ impl PoolReport {
         self.pending_rescues
     }
 
-    /// Follow-ups that the drain turned away, and that their callers did not take back.
+    /// Follow-ups that the drain turned away, and that their callers did not take back. A batch
+    /// counts with the tasks that its iterator is known to have left.
     pub fn refused(&self) -> u64 {
         self.books.refused()
     }

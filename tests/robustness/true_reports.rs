@@ -23,6 +23,22 @@ fn a_refused_follow_up_is_reported_with_its_call_site() {
 }
 
 #[test]
+fn a_refused_batch_is_reported_whole_unless_it_is_taken_back() {
+    each_backend(|registry, backend| {
+        let config = backend.config(1).queue_capacity(0).overflow(Overflow::DropOldest);
+        let pool = backend.named(registry, "work", config);
+        let own = pool.clone();
+        let taken_back = when_draining(&pool, move || {
+            let refuse = |tasks| own.execute_batch((0..tasks).map(|_| || ())).unwrap_err();
+            drop(refuse(83));
+            refuse(5).into_tasks().count()
+        });
+        let report = registry.shutdown_all_with(patient());
+        assert_eq!((report.refused(), taken_back.join().unwrap()), (83, 5));
+    });
+}
+
+#[test]
 fn a_follow_up_that_is_taken_back_or_never_welcome_is_not_lost() {
     each_backend(|registry, backend| {
         let pools = ["a", "b"].map(|name| backend.named(registry, name, backend.config(1)));

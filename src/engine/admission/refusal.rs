@@ -18,15 +18,26 @@ pub(crate) struct Refusal {
 struct RefusedFollowUp {
     engine: Weak<Engine>,
     site: Site,
+    tasks: u64,
 }
 
 impl Refusal {
     /// Says that the caller answers for the task, so that it is not reported as lost.
     pub(crate) fn take_back(self) {
-        if let Some(RefusedFollowUp { engine, site }) = self.follow_up
+        if let Some(RefusedFollowUp { engine, site, tasks }) = self.follow_up
             && let Some(engine) = engine.upgrade().filter(|engine| !engine.is_forked())
         {
-            engine.state().lock().books.take_back_refused(site);
+            engine.state().lock().books.take_back_refused(site, tasks);
+        }
+    }
+
+    /// Says that this many tasks share the fate of the one that was refused.
+    pub(crate) fn add_tasks(&mut self, more: u64) {
+        if let Some(RefusedFollowUp { engine, site, tasks }) = &mut self.follow_up
+            && let Some(engine) = engine.upgrade()
+        {
+            engine.state().lock().books.record_refused(site, more);
+            *tasks += more;
         }
     }
 
@@ -49,8 +60,8 @@ impl Refusal {
         let engine = locked.engine();
         *locked.rejected.entry(reason).or_default() += 1;
         let follow_up = site.filter(|_| is_follow_up(engine)).map(|site| {
-            locked.books.record_refused(site);
-            RefusedFollowUp { engine: Arc::downgrade(engine), site }
+            locked.books.record_refused(site, 1);
+            RefusedFollowUp { engine: Arc::downgrade(engine), site, tasks: 1 }
         });
         Self { reason, follow_up }
     }
