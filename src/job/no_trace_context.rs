@@ -13,6 +13,11 @@ impl TraceContext {
         None
     }
 
+    #[inline]
+    pub(crate) fn outside_spans(f: impl FnOnce()) {
+        f();
+    }
+
     pub(crate) fn enter<R>(&self, _: impl FnOnce() -> R) -> R {
         match *self {}
     }

@@ -28,6 +28,26 @@ impl TraceContext {
         Some(Self { dispatch: dispatch?, span: Span::none() })
     }
 
+    /// Leaves the spans that this thread is in while it runs `f`, which must not unwind.
+    #[inline]
+    pub(crate) fn outside_spans(f: impl FnOnce()) {
+        let mut left = Vec::new();
+        contain("a `tracing` subscriber", || {
+            // A subscriber may go on naming a span that has been left.
+            while let Some(span) =
+                Some(Span::current()).filter(|it| !it.is_none() && !left.contains(it))
+            {
+                span.with_subscriber(|(id, subscriber)| subscriber.exit(id));
+                left.push(span);
+            }
+        });
+        f();
+        for span in left.into_iter().rev() {
+            let enter = move || _ = span.with_subscriber(|(id, subscriber)| subscriber.enter(id));
+            contain("a `tracing` subscriber", enter);
+        }
+    }
+
     /// A subscriber that panics on entering or leaving the span does not stop `f`.
     pub(crate) fn enter<R>(&self, f: impl FnOnce() -> R) -> R {
         dispatcher::with_default(&self.dispatch, || {

@@ -54,6 +54,22 @@ fn every_way_in_carries_the_span_and_leaves_none_behind() {
 }
 
 #[test]
+fn a_task_that_its_waiter_runs_is_not_in_the_waiters_spans() {
+    each_backend(|registry, backend| {
+        let (pool, spans) = (backend.pool(registry, 1), [request(), request()]);
+        let (own, inner) = (pool.clone(), spans[1].id());
+        let waiter = move || {
+            let awaited = own.submit(current).unwrap();
+            let entered = spans.each_ref().map(Span::enter);
+            let seen = (awaited.join().unwrap(), current());
+            drop(entered);
+            (seen, current())
+        };
+        assert_eq!(pool.submit(waiter).unwrap().join().unwrap(), ((None, inner), None));
+    });
+}
+
+#[test]
 fn a_repeat_does_not_keep_its_creators_span() {
     with_registry(|registry| {
         let (pool, span, (saw, seen)) = (registry.get("io"), request(), mpsc::channel());

@@ -12,7 +12,7 @@ use crate::config::Plan;
 use crate::engine::state::{Engine, Locked};
 use crate::engine::{end, sandbox};
 use crate::job::attempt::run_as_attempt;
-use crate::job::{Origin, Ran, SlotId, Task, TaskRef};
+use crate::job::{Origin, Ran, SlotId, Task, TaskRef, TraceContext};
 use crate::ledger::{Ending, Entry, Site};
 use crate::sync::{Mutex, after};
 use crate::sys::threads::end_forked_child;
@@ -155,7 +155,7 @@ pub(in crate::engine) fn run_awaited(mut locked: Locked<'_>, task: TaskRef) {
     let engine = locked.engine();
     let guard = RunningGuard::start(&mut locked, task.site(), Some(&task), true);
     drop(locked);
-    run_dequeued(engine, guard, &task);
+    TraceContext::outside_spans(|| run_dequeued(engine, guard, &task));
 }
 
 /// Runs a task that has left the queue, on a thread that is started for it.
