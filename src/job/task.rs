@@ -329,14 +329,20 @@ impl<B: ?Sized> Task<B> {
         self.mark_awaited(AWAITED_BY_THREAD)
     }
 
+    /// Polls for the handle to resolve, for a thread that always brings the same waker.
+    pub(crate) fn waiter(&self) -> impl FnMut(&Waker) -> Poll<()> {
+        let mut is_registered = false;
+        move |waker| match std::mem::replace(&mut is_registered, true) {
+            false => self.notify(waker.clone()),
+            true if self.is_resolved() => Poll::Ready(()),
+            true => Poll::Pending,
+        }
+    }
+
     /// True if the handle resolved by `until`.
     pub(crate) fn wait(&self, until: Option<Instant>) -> bool {
-        let mut added = None;
-        block_on(until, |waker| match added {
-            None => self.notify(added.insert(waker.clone()).clone()),
-            Some(_) if self.is_resolved() => Poll::Ready(()),
-            Some(_) => Poll::Pending,
-        });
+        let (mut added, mut waiter) = (None, self.waiter());
+        block_on(until, |waker| waiter(added.get_or_insert_with(|| waker.clone())));
         if let Some(added) = added.filter(|_| !self.is_resolved()) {
             self.waiters
                 .lock()

@@ -11,7 +11,8 @@ use super::rejected::{Rejected, RejectedData};
 use crate::engine::Engine;
 use crate::engine::admission::{Refusal, WhenFull};
 use crate::job::{
-    Detached, KeyId, Once, Options, Priority, TraceContext, Traced, Unfinished, WithData, Work,
+    Detached, KeyId, Once, Options, Priority, Task, TraceContext, Traced, Unfinished, WithData,
+    Work,
 };
 use crate::ledger::Site;
 
@@ -286,6 +287,20 @@ impl<K: HandBack> TaskBuilder<'_, K> {
                 Ok(()) => Ok(TaskHandle::new(engine, task)),
                 Err(refusal) => Err(take_back(&task, refusal).hand_back()),
             }
+        }
+    }
+
+    /// Like `submit` for a task with no options, but a wait for room ends when `other` has ended.
+    #[inline]
+    pub(super) fn submit_until(self, other: &Task) -> Result<TaskHandle<K::Value>, K::Rejected>
+    where
+        K::Value: Send,
+    {
+        let Self { engine, site, options, work } = self;
+        let task = new_task(work, site, &options, true);
+        match hand_over::task_until(engine, task.clone(), other) {
+            Ok(()) => Ok(TaskHandle::new(Arc::clone(engine), task)),
+            Err(refusal) => Err(take_back(&task, refusal).hand_back()),
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::engine::Engine;
 use crate::engine::admission::{
-    Admission, InboxPermit, Permit, Refusal, Request, WhenFull, admit, await_allowance,
+    Admission, InboxPermit, Permit, Refusal, Request, WhenFull, admit, admit_until, await_allowance,
 };
 use crate::error::RejectReason;
 use crate::job::{Cell, Detached, Options, Priority, Task, TaskRef, TraceContext, Traced, Work};
@@ -240,6 +240,18 @@ fn task_by_the_rules(
             check(is_cancelled)?;
             permit.accept_task(task, options);
         }
+    }
+    Ok(())
+}
+
+/// Hands over a task that has no options. A wait for room ends, with a refusal, when `other` has ended.
+#[inline]
+pub(super) fn task_until(engine: &Arc<Engine>, task: TaskRef, other: &Task) -> Result<(), Refusal> {
+    let options = &Options::default();
+    let request = Request { site: task.site(), options, when_full: WhenFull::FollowRule };
+    match InboxPermit::get(engine).or_else(|| await_allowance(engine)) {
+        Some(permit) => permit.accept_task(task),
+        None => admit_until(engine, request, other)?.accept_task(task, options),
     }
     Ok(())
 }

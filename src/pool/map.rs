@@ -66,7 +66,13 @@ impl<I, F, T> Map<I, F, T> {
     where
         T: Send + 'static,
     {
-        match TaskBuilder::new(&self.engine, self.site, Once(task)).submit() {
+        let task = TaskBuilder::new(&self.engine, self.site, Once(task));
+        // A wait for room must not hold back the next result.
+        let answer = match self.in_flight.0.front() {
+            Some(next) => task.submit_until(next.task()),
+            None => task.submit(),
+        };
+        match answer {
             Ok(handle) => self.in_flight.0.push_back(handle),
             Err(refused) => self.refused = Some(refused),
         }

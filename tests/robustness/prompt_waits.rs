@@ -42,6 +42,33 @@ fn a_map_hands_over_a_finished_result_before_it_reads_more() {
 }
 
 #[test]
+fn a_map_hands_over_a_finished_result_while_the_pool_is_full() {
+    each_backend(|registry, backend| {
+        let pool = backend.named(registry, "work", backend.config(1).queue_capacity(1));
+        let (first, other, read) = (Gate::new(), Blocker::new(), Counter::new());
+        // Once the first item is in, the pool becomes so full that its end leaves no room.
+        let items = (0..3).inspect(|&item| {
+            if item == 1 {
+                pool.execute(other.task()).unwrap();
+                let smaller = backend.config(1).queue_capacity(0);
+                registry.configure("work", smaller).unwrap();
+                read.bump();
+            }
+        });
+        let wait = first.clone();
+        let mut results = pool.map(items, move |item| (wait.wait(), item + 7).1);
+        thread::scope(|scope| {
+            scope.spawn(|| (read.wait_for(1), thread::sleep(MOMENT), first.open()));
+            let (result, took) = timed(|| results.next().unwrap().unwrap());
+            assert!(result == 7 && took < MOMENT + SLACK, "{result} came after {took:?}");
+        });
+        other.open();
+        assert_eq!(Vec::from_iter(results.map(Result::unwrap)), [8, 9]);
+        assert_eq!(pool.stats().rejected, 0);
+    });
+}
+
+#[test]
 fn dropping_a_map_withdraws_what_has_not_started() {
     each_backend(|registry, backend| {
         let (pool, gate, ran) = (backend.pool(registry, 1), Blocker::new(), Counter::new());

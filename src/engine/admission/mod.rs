@@ -11,5 +11,5 @@ mod rules;
 
 pub(crate) use permit::{InboxPermit, Permit};
 pub(crate) use refusal::Refusal;
-pub(crate) use request::{Admission, admit, await_allowance};
+pub(crate) use request::{Admission, admit, admit_until, await_allowance};
 pub(crate) use rules::{Request, WhenFull, admits_caller};

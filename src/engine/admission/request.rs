@@ -13,7 +13,7 @@ use crate::engine::state::{Engine, Line, Locked, Position, UserCode, Wakeup};
 use crate::engine::waits::circles::{self, Goal, Waiting};
 use crate::engine::workers::start::start_first;
 use crate::error::RejectReason;
-use crate::job::KeyId;
+use crate::job::{KeyId, Task};
 use crate::sync::{Spinner, local, unique_id};
 
 /// How long a producer stays awake for room in a pool of tiny tasks.
@@ -53,6 +53,24 @@ pub(crate) fn admit<'a>(
         Poll::Ready(answer) => answer,
         Poll::Pending => circles::block_on(engine, |waker| admission.ask(Some(waker))),
     }
+}
+
+/// The same, but a wait for room ends when the handle of `other` resolves. That gives a refusal that is
+/// not counted, since the caller is to ask again.
+pub(crate) fn admit_until<'a>(
+    engine: &'a Arc<Engine>,
+    request: Request<'_>,
+    other: &Task,
+) -> Result<Permit<'a>, Refusal> {
+    let mut admission = Admission::new(engine, request, Line::Threads);
+    if let Poll::Ready(answer) = admission.ask(None) {
+        return answer;
+    }
+    let mut has_ended = other.waiter();
+    circles::block_on(engine, |waker| match admission.ask(Some(waker)) {
+        Poll::Pending => has_ended(waker).map(|()| Err(Refusal::uncounted(RejectReason::Full))),
+        answer => answer,
+    })
 }
 
 /// One caller's request, and its place in the line for room.

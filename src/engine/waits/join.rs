@@ -75,12 +75,7 @@ fn wait_for_unfinished(engine: &Arc<Engine>, task: &TaskRef, kind: Kind) -> Resu
     if task.is_resolved() || spin(SPIN, || task.is_resolved()) {
         return Ok(());
     }
-    let mut is_registered = false;
-    wait_as(kind, engine, tasks, |waker| match std::mem::replace(&mut is_registered, true) {
-        false => task.notify(waker.clone()),
-        true if task.is_resolved() => Poll::Ready(()),
-        true => Poll::Pending,
-    })
+    wait_as(kind, engine, tasks, task.waiter())
 }
 
 /// Waits until `poll` is ready, which it is at the latest when one of `tasks` has ended.
