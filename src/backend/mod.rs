@@ -11,9 +11,8 @@ pub(crate) use thread::{JoinExcuse, PoolThread};
 
 /// A rayon pool.
 pub(crate) trait Broadcast: Send {
-    /// Has each thread call `job` with `key` and its own number, when it next has nothing else to do.
-    /// Never blocks.
-    fn broadcast(&self, key: usize, job: fn(usize, usize));
+    /// Has each thread call `job` with its own number, when it next has nothing else to do. Never blocks.
+    fn broadcast(&self, job: Box<dyn Fn(usize) + Send + Sync>);
 }
 
 /// Threads that the application made, and may go on using directly.

@@ -13,8 +13,8 @@ use super::Broadcast;
 use crate::contain::{self, Culprit};
 
 impl Broadcast for ThreadPool {
-    fn broadcast(&self, key: usize, job: fn(usize, usize)) {
-        self.spawn_broadcast(move |thread| job(key, thread.index()));
+    fn broadcast(&self, job: Box<dyn Fn(usize) + Send + Sync>) {
+        self.spawn_broadcast(move |thread| job(thread.index()));
     }
 }
 

@@ -409,7 +409,8 @@ impl Pool {
     /// timers and retries count as queued; a repeat counts only while one of its runs is due.
     ///
     /// A task of this pool does not wait for itself, and the tasks behind it still run. If 128 such
-    /// tasks are waiting already, or the wait could never end, it returns at once.
+    /// tasks are waiting already, or the wait could never end, it returns at once. A bare
+    /// `rayon::spawn` job cannot be told from a task's piece, so it may leave one running task out.
     ///
     /// ```
     /// let pool = pool_factory::PoolFactory::get("io");

@@ -492,6 +492,34 @@ fn a_task_that_awaits_one_that_shuts_down_gets_an_error_and_is_drained() {
 }
 
 #[test]
+fn a_tracked_future_that_awaits_a_task_that_shuts_down_gets_an_error_and_is_drained() {
+    each_backend(|_, backend| {
+        let (registry, gate, (sender, report)) = (Registry::new(), Gate::new(), mpsc::channel());
+        let (pool, other, wait) = (backend.pool(&registry, 1), registry.get("other"), gate.clone());
+        let shut_down = move || (wait.wait(), sender.send(registry.shutdown_all_with(patient())));
+        let awaits = pool.track(other.submit(shut_down).unwrap()).unwrap();
+        // The future is pending before the shutdown begins.
+        let (awaited, ()) = block_on(futures_lite::future::zip(awaits, async { gate.open() }));
+        assert!(matches!(awaited, Ok(Err(JoinError::Deadlock))));
+        let report = report.recv().unwrap();
+        assert!(report.drained() == 1 && report.elapsed() < SLACK, "{report}");
+    });
+}
+
+#[test]
+fn a_tracked_future_that_awaits_a_task_that_waits_for_it_gets_an_error() {
+    each_backend(|registry, backend| {
+        let (pool, gate) = (backend.pool(registry, 1), Gate::new());
+        let (own, wait) = (pool.clone(), gate.clone());
+        let awaits =
+            pool.track(pool.submit(move || (wait.wait(), own.wait_idle())).unwrap()).unwrap();
+        let (awaited, ()) = block_on(futures_lite::future::zip(awaits, async { gate.open() }));
+        assert_is!(awaited, Ok(Err(JoinError::Deadlock)));
+        pool.wait_idle();
+    });
+}
+
+#[test]
 fn a_start_hook_can_shut_down_with_a_task_waiting_for_its_thread() {
     each_backend(|_, backend| {
         if !backend.starts_its_threads() {

@@ -2,9 +2,10 @@
 
 use std::hint::black_box;
 use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
 use std::time::Instant;
 
-use pool_factory::{Pool, PoolConfig, Registry, task};
+use pool_factory::{Pool, PoolConfig, Registry, ShutdownReport, task};
 use rayon::prelude::*;
 
 use crate::support::*;
@@ -218,5 +219,106 @@ fn a_join_ends_while_the_other_worker_is_held_in_a_broadcast() {
             steps.wait_for(2);
             inside(own, move |_| steps.bump());
         });
+    });
+}
+
+/// Runs `test` with a pool of two threads, and with a function that shuts its registry down.
+#[track_caller]
+fn with_shutdown(test: impl FnOnce(Pool, Pool, ShutDown) + Send + 'static) {
+    watchdog(move || {
+        let registry = Registry::new();
+        let cpu = pool_with(&registry, "cpu", PoolConfig::compute().threads(2));
+        test(cpu, registry.get("io"), Box::new(move || registry.shutdown_all_with(patient())));
+    });
+}
+
+type ShutDown = Box<dyn FnOnce() -> ShutdownReport + Send>;
+
+#[test]
+fn a_stolen_piece_can_shut_down() {
+    with_shutdown(|cpu, _, shut_down| {
+        let report = cpu.install(|| stolen(shut_down)).unwrap();
+        assert!(report.is_clean() && report.elapsed() < SLACK, "{report}");
+    });
+}
+
+#[test]
+fn a_stolen_piece_can_wait_for_a_task_that_shuts_down() {
+    with_shutdown(|cpu, io, shut_down| {
+        let report =
+            cpu.install(|| stolen(|| io.submit(shut_down).unwrap().join())).unwrap().unwrap();
+        assert!(report.is_clean() && report.elapsed() < SLACK, "{report}");
+    });
+}
+
+#[test]
+fn a_stolen_piece_that_shuts_down_waits_for_other_tasks_but_not_for_those_that_join_its_own() {
+    with_shutdown(|cpu, io, shut_down| {
+        let (gate, ran) = (Blocker::new(), Counter::new());
+        let wait = gate.task();
+        let owner = cpu.submit(|| stolen(|| (wait(), shut_down()).1)).unwrap();
+        gate.wait_for_arrivals(1);
+        let done = ran.task();
+        cpu.execute(|| (task::wait_draining(HOUR), thread::sleep(ms(300)), done()).2).unwrap();
+        let joiner = cpu.submit(|| owner.join().unwrap()).unwrap();
+        let outer = io.submit(|| joiner.join().unwrap()).unwrap();
+        gate.open();
+        let report = outer.join().unwrap();
+        assert!(report.is_clean() && report.elapsed() < ms(300) + SLACK, "{report}");
+        assert_eq!((report.drained(), ran.get()), (1, 1));
+    });
+}
+
+#[test]
+fn a_bare_spawn_that_shuts_down_waits_for_a_task_whose_piece_is_at_work() {
+    watchdog(|| {
+        let (registry, (sender, report)) = (Registry::new(), mpsc::channel());
+        let cpu = pool_with(&registry, "cpu", PoolConfig::compute().threads(3));
+        let gate = Blocker::new();
+        let wait = gate.task();
+        cpu.execute(|| stolen(wait)).unwrap();
+        gate.wait_for_arrivals(1);
+        // Its task waits, so that the job goes to the other thread that steals.
+        inside(&cpu, |_| {
+            rayon::spawn(move || sender.send(registry.shutdown_all_with(patient())).unwrap());
+            task::wait_draining(HOUR)
+        });
+        assert!(report.recv_timeout(ms(600)).is_err(), "the task was not waited for");
+        gate.open();
+        assert_eq!(report.recv().unwrap().drained(), 2);
+    });
+}
+
+#[test]
+fn a_task_that_shuts_down_waits_for_one_that_is_in_another_rayon_pool() {
+    with_shutdown(|cpu, _, shut_down| {
+        let (gate, theirs) = (Blocker::new(), rayon::ThreadPoolBuilder::new().build().unwrap());
+        let wait = gate.task();
+        cpu.execute(move || theirs.install(wait)).unwrap();
+        gate.wait_for_arrivals(1);
+        let report = cpu.submit(shut_down).unwrap();
+        assert!(!report.wait_timeout(ms(600)), "the task was not waited for");
+        gate.open();
+        assert_eq!(report.join().unwrap().drained(), 1);
+    });
+}
+
+#[test]
+fn the_start_hook_of_a_thread_that_steals_can_shut_down() {
+    watchdog(|| {
+        let (registry, gate, (sender, report)) =
+            (Arc::new(Registry::new()), Gate::new(), mpsc::channel());
+        let (own, wait) = (Arc::downgrade(&registry), gate.clone());
+        let hook = move || {
+            if thread::current().name() == Some("cpu-2") {
+                wait.wait();
+                sender.send(own.upgrade().unwrap().shutdown_all_with(patient())).unwrap();
+            }
+        };
+        let config = PoolConfig::compute().threads(2).on_thread_start(hook);
+        inside(&pool_with(&registry, "cpu", config), |_| ());
+        gate.open();
+        let report = report.recv().unwrap();
+        assert!(report.is_clean() && report.elapsed() < SLACK, "{report}");
     });
 }

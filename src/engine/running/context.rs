@@ -238,6 +238,13 @@ pub(crate) fn answer_probe(key: usize, thread: usize) {
     engine.state().lock().rayon.note_answer((key, thread), cpu_time, tasks);
 }
 
+/// Whether a task that this thread is in has answered a probe.
+pub(crate) fn has_answered_probe() -> bool {
+    let mut has_answered = false;
+    for_each_slot(|_, _, slot| has_answered |= slot.notes().has_answered_probe);
+    has_answered
+}
+
 pub(crate) fn set_label(label: String) {
     with_task(|top| top.with_slot(|slot| slot.notes().label = Some(label)));
 }

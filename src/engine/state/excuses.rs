@@ -8,6 +8,7 @@ use crate::job::TaskRef;
 
 /// Why one that waits for `tasks` is excused from a drain: they cannot end before another waiter's
 /// wait for that drain has.
+#[derive(Clone)]
 pub(crate) struct Condition {
     pub(crate) tasks: Vec<TaskRef>,
     /// It is alive for as long as that other waiter waits.

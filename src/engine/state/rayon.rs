@@ -106,9 +106,12 @@ impl RayonThreads {
 
     /// The threads that exit together with this one.
     pub(crate) fn threads_with(&self, thread: &Arc<PoolThread>) -> Vec<Arc<PoolThread>> {
-        let mut groups = self.pools.iter().map(|(_, pool)| &pool.threads);
-        let group = groups.find(|threads| threads.iter().any(|it| Arc::ptr_eq(it, thread)));
-        group.cloned().unwrap_or_default()
+        self.pool_of(thread).map(|pool| pool.threads.clone()).unwrap_or_default()
+    }
+
+    fn pool_of(&self, thread: &Arc<PoolThread>) -> Option<&RayonPool> {
+        let mut pools = self.pools.iter().map(|(_, pool)| pool);
+        pools.find(|pool| pool.threads.iter().any(|it| Arc::ptr_eq(it, thread)))
     }
 
     fn pools(&self, among: Among) -> impl Iterator<Item = (usize, &RayonPool)> {
@@ -133,7 +136,7 @@ impl RayonThreads {
             self.last_probe = now;
             for (key, pool) in self.pools(among) {
                 if let Some(handle) = &pool.handle {
-                    handle.broadcast(key, answer);
+                    handle.broadcast(Box::new(move |thread| answer(key, thread)));
                 }
             }
         }
@@ -170,6 +173,27 @@ impl RayonThreads {
     pub(crate) fn idle_tasks(&self, among: Among, now: Time) -> impl Iterator<Item = SlotId> {
         let answers = self.pools(among).flat_map(|(_, pool)| pool.answers.values());
         answers.filter(move |it| self.shows_idle(it, now)).flat_map(|it| it.tasks.iter().copied())
+    }
+
+    /// If just one thread that shares pieces with `stealer` is idle inside a task, has it call `job`.
+    pub(crate) fn call_only_idle_task(
+        &self,
+        stealer: &Arc<PoolThread>,
+        now: Time,
+        job: impl Fn() + Send + Sync + 'static,
+    ) {
+        let Some(RayonPool { handle: Some(handle), answers, .. }) = self.pool_of(stealer) else {
+            return;
+        };
+        let mut idle =
+            answers.iter().filter(|(_, it)| !it.tasks.is_empty() && self.shows_idle(it, now));
+        if let (Some((&only, _)), None) = (idle.next(), idle.next()) {
+            handle.broadcast(Box::new(move |thread| {
+                if thread == only {
+                    job();
+                }
+            }));
+        }
     }
 
     fn shows_idle(&self, answer: &Answer, now: Time) -> bool {

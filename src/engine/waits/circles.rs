@@ -37,29 +37,35 @@ pub(in crate::engine) struct Waiting {
     id: u64,
     has_remedy: bool,
     generation: ForkGeneration,
-    alarm: Option<Arc<LookAgain>>,
 }
 
-/// Has the timer thread look for a circle for a future that a thread of a pool is blocked on.
+/// Has the timer thread look for a circle for a future that a thread of a pool is blocked on, or
+/// that seems to be in one.
 struct LookAgain(u64);
 
 impl LookAgain {
-    fn set(self: &Arc<Self>, delay: Duration) {
-        timer::set(self.0, Arc::<Self>::downgrade(self), Time::now().after(delay));
+    fn start(waiter: u64) -> Arc<dyn timer::Alarm> {
+        let alarm = Arc::new(Self(waiter));
+        alarm.set();
+        alarm
+    }
+
+    fn set(self: &Arc<Self>) {
+        timer::set(self.0, Arc::<Self>::downgrade(self), Time::now().after(LOOK_AGAIN[1]));
     }
 }
 
 impl timer::Alarm for LookAgain {
     fn ring(self: Arc<Self>) {
-        let chosen = GRAPH.get().lock().break_circle(self.0, Look::HasLasted);
+        let chosen = GRAPH.get().lock().break_circle(self.0, Look::HasLasted, Self::start);
         match chosen {
             Some((id, waker)) => {
                 spare::run(move || wake(&waker));
                 if id != self.0 {
-                    self.set(LOOK_AGAIN[1]);
+                    self.set();
                 }
             }
-            None => self.set(LOOK_AGAIN[1]),
+            None => self.set(),
         }
     }
 }
@@ -112,19 +118,19 @@ impl Waiting {
 
         let mut graph = GRAPH.get().lock();
         let (remedy, progress_seen) = Default::default();
-        graph.insert(id, Waiter { engine, goal, holds, home, kind, waker, remedy, progress_seen });
-        let chosen = graph.break_circle(id, look);
+        let alarm = (is_future && holds_thread).then(|| LookAgain::start(id));
+        graph.insert(
+            id,
+            Waiter { engine, goal, holds, home, kind, waker, remedy, progress_seen, alarm },
+        );
+        let chosen = graph.break_circle(id, look, LookAgain::start);
         drop(graph);
 
         let has_remedy = chosen.as_ref().is_some_and(|&(chosen, _)| chosen == id);
         if let Some((_, waker)) = chosen.filter(|_| !has_remedy) {
             wake(&waker);
         }
-        let alarm = (is_future && holds_thread).then(|| Arc::new(LookAgain(id)));
-        if let Some(alarm) = &alarm {
-            alarm.set(LOOK_AGAIN[1]);
-        }
-        Some(Self { id, has_remedy, generation: ForkGeneration::current(), alarm })
+        Some(Self { id, has_remedy, generation: ForkGeneration::current() })
     }
 
     /// Whether this very wait has closed a circle, and is to break it.
@@ -143,10 +149,11 @@ impl Waiting {
         if !self.generation.is_current() {
             return None;
         }
-        if self.alarm.take().is_some() {
+        let waiter = GRAPH.get().lock().remove(self.id)?;
+        if waiter.alarm.is_some() {
             timer::forget(self.id);
         }
-        GRAPH.get().lock().remove(self.id)
+        Some(waiter)
     }
 }
 

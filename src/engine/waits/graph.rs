@@ -25,6 +25,7 @@ use crate::engine::inspect;
 use crate::engine::running::context::Activity;
 use crate::engine::state::{Engine, Identity, Idleness, Locked, UserCode};
 use crate::job::{KeyId, Place, TaskRef};
+use crate::timer::Alarm;
 
 /// How long a note of progress counts.
 const NOTE_LASTS: Duration = Duration::from_millis(50);
@@ -116,6 +117,16 @@ pub(super) struct Waiter {
     pub(super) remedy: Option<Remedy>,
     /// When a waiter that this one depends on was last seen to progress.
     pub(super) progress_seen: Cell<Option<Time>>,
+    /// What looks for a circle on behalf of a future.
+    pub(super) alarm: Option<Arc<dyn Alarm>>,
+}
+
+/// What a search has found.
+enum Circle {
+    /// This waiter is to break it so.
+    Certain(u64, Remedy),
+    /// It is one only if this future is really waiting, which is believed once it has lasted.
+    Possible(u64),
 }
 
 impl Waiter {
@@ -171,17 +182,30 @@ impl Graph {
         holds.map(|&(_, activity, id)| (activity, id, self.waiters[&id].kind == Kind::Future))
     }
 
-    /// If the waiter `start` is in a circle or waits for one, gives one waiter the remedy, and says whom to wake.
-    pub(super) fn break_circle(&mut self, start: u64, look: Look) -> Option<(u64, Arc<Waker>)> {
-        let (chosen, remedy) = self.find_remedy(start, look)?;
-        let waiter = self.waiters.get_mut(&chosen)?;
-        waiter.remedy.get_or_insert(remedy);
-        Some((chosen, Arc::clone(&waiter.waker)))
+    /// If the waiter `start` is in a circle or waits for one, gives one waiter the remedy, and says
+    /// whom to wake. A future that only seems to be in one gets an alarm from `set_alarm`.
+    pub(super) fn break_circle(
+        &mut self,
+        start: u64,
+        look: Look,
+        set_alarm: fn(u64) -> Arc<dyn Alarm>,
+    ) -> Option<(u64, Arc<Waker>)> {
+        match self.find_circle(start, look)? {
+            Circle::Certain(id, remedy) => {
+                let waiter = self.waiters.get_mut(&id)?;
+                waiter.remedy.get_or_insert(remedy);
+                Some((id, Arc::clone(&waiter.waker)))
+            }
+            Circle::Possible(id) => {
+                self.waiters.get_mut(&id)?.alarm.get_or_insert_with(|| set_alarm(id));
+                None
+            }
+        }
     }
 
     /// The pools are locked one after another, which is enough: no waiter can leave meanwhile, and so
     /// a circle stays one.
-    fn find_remedy(&self, start: u64, look: Look) -> Option<(u64, Remedy)> {
+    fn find_circle(&self, start: u64, look: Look) -> Option<Circle> {
         let holds = &self.waiters.get(&start)?.holds;
         let (has_lasted, now) = (look == Look::HasLasted, Time::now());
         // Each waiter that has been reached, and the one from which it was.
@@ -220,16 +244,35 @@ impl Graph {
         }
         if !reached.contains_key(&start) {
             // It waits for a circle of others, and those may be futures that nothing polls again.
-            return self.find_remedy(Some(last).filter(|&last| last != start)?, Look::First);
+            return self.find_circle(Some(last).filter(|&last| last != start)?, Look::First);
         }
         match remedies.into_iter().min_by_key(|(_, remedy)| remedy.severity())? {
             (id, Remedy::Run(engine, task)) => {
-                Some((self.host(id, &engine), Remedy::Run(engine, task)))
+                Some(Circle::Certain(self.host(id, &engine), Remedy::Run(engine, task)))
             }
-            (id, Remedy::Enter) => Some((id, Remedy::Enter)),
+            (id, Remedy::Enter) => Some(Circle::Certain(id, Remedy::Enter)),
             // The others cost work or give an error, which a guess does not justify.
-            (id, remedy) => (!is_guess && (!has_lasted || id == start)).then_some((id, remedy)),
+            (id, remedy) if !is_guess && (!has_lasted || id == start) => {
+                Some(Circle::Certain(id, remedy))
+            }
+            _ => {
+                let is_future = |id: &u64| self.waiters[id].kind == Kind::Future;
+                reached.into_keys().find(is_future).map(Circle::Possible)
+            }
         }
+    }
+
+    /// Whether none of the pool's tasks can end, unless a drain does or a task inside rayon goes on.
+    pub(super) fn only_waits_for_drain(&self, engine: &Arc<Engine>) -> bool {
+        let (mut open, mut reached) = (vec![self.follow(engine, &Goal::Idle)], BTreeSet::new());
+        while let Some(stuck) = open.pop() {
+            let Some(Stuck { waiters, remedy: None, .. }) = stuck else { return false };
+            let new = waiters.into_iter().filter(|&id| reached.insert(id));
+            let others = new.map(|id| &self.waiters[&id]);
+            let others = others.filter(|waiter| !matches!(waiter.goal, Goal::Drain(..)));
+            open.extend(others.map(|waiter| self.examine(waiter)));
+        }
+        true
     }
 
     /// Sorts those who wait for these pools. It gives what is held by those who can do nothing but wait
@@ -246,7 +289,9 @@ impl Graph {
             {
                 continue;
             }
-            match waiter.must_wait() && self.find_remedy(id, Look::First).is_none() {
+            let has_remedy =
+                || matches!(self.find_circle(id, Look::First), Some(Circle::Certain(..)));
+            match waiter.must_wait() && !has_remedy() {
                 true => holds.extend(waiter.holds.iter().map(|&(of, it)| (of.pool, it))),
                 false => others.push(Arc::clone(&waiter.waker)),
             }
@@ -279,11 +324,12 @@ impl Graph {
 
     /// `None` if the waiter can progress.
     fn examine(&self, waiter: &Waiter) -> Option<Stuck> {
-        if waiter.remedy.is_some() {
-            return None;
-        }
-        let mut locked = Locked::new(&waiter.engine);
-        let stuck = search::follow(self, &mut locked, &waiter.goal);
+        waiter.remedy.is_none().then(|| self.follow(&waiter.engine, &waiter.goal))?
+    }
+
+    fn follow(&self, engine: &Arc<Engine>, goal: &Goal) -> Option<Stuck> {
+        let mut locked = Locked::new(engine);
+        let stuck = search::follow(self, &mut locked, goal);
         // Nothing was changed, but the inbox was emptied. No user code may run under the graph's lock.
         crate::spare::run_all(locked.unlock_and_take_user_code(), UserCode::run);
         stuck

@@ -6,10 +6,11 @@ use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use super::circles::{self, Goal, Pools, Waiting};
+use super::pieces::OwnerSearch;
 use crate::backend::{JoinExcuse, PoolThread};
 use crate::engine::destructors;
 use crate::engine::running::context::{self, Activity};
-use crate::engine::state::{Awaits, Condition, Engine, Idleness, Locked, UserCode};
+use crate::engine::state::{Awaits, Condition, Engine, Idleness, Locked, UserCode, Wakeup};
 use crate::job::SlotId;
 use crate::spare;
 use crate::sync::{block_on, unique_id};
@@ -23,6 +24,8 @@ pub(crate) struct BlockedOnPool {
     _threads: Vec<JoinExcuse>,
     /// A wait for a drain, through which the tasks that wait for this one are excused too.
     waiting: Option<Waiting>,
+    /// For a stolen piece, whose task is excused once it has been found.
+    _owner_search: Option<Arc<OwnerSearch>>,
 }
 
 struct Excused {
@@ -50,7 +53,8 @@ impl BlockedOnPool {
         let mut activities = context::activities();
         let innermost = activities.first().map(|(engine, _)| Arc::clone(engine));
         activities.retain(|(engine, _)| pools.contains(engine.id()));
-        let is_drained = context::home().is_some_and(|home| pools.contains(home));
+        // A pool's thread has no home while it is in its start hook.
+        let is_drained = context::home().is_none_or(|home| pools.contains(home));
         let own = PoolThread::current().filter(|_| is_drained);
         // Rayon's threads exit together.
         let is_rayon = |(_, activity): &&(Arc<Engine>, Activity)| *activity == Activity::Foreign;
@@ -59,13 +63,30 @@ impl BlockedOnPool {
             .zip(&own)
             .flat_map(|((engine, _), own)| engine.state().lock().rayon.threads_with(own));
         let threads = rayon.chain(own.clone()).map(PoolThread::excuse).collect();
-        // Which task a stolen piece belongs to is not known. Excusing some task could lose another
-        // one's work in silence, so none is.
+
+        let cause = Arc::default();
+        let stolen_from =
+            activities.iter().find(is_rayon).filter(|_| context::foreign_to().is_some());
+        let owner_search = stolen_from.zip(own).map(|((engine, _), own)| {
+            let lasts = || Condition { tasks: Vec::new(), cause: Arc::downgrade(&cause) };
+            let (pool, condition) = (Arc::clone(engine), condition.clone().unwrap_or_else(lasts));
+            let wait = move || Self::wait_while(&pool, pools, condition.clone());
+            OwnerSearch::start(Arc::clone(engine), own, wait)
+        });
         activities.retain(|(_, activity)| *activity != Activity::Foreign);
         let mut blocked = Self::new(Awaits::Drain, condition.map(Arc::new), activities, threads);
-        let goal = Goal::Drain(pools, Arc::default());
+        let goal = Goal::Drain(pools, cause);
         blocked.waiting = innermost.and_then(|it| Waiting::begin(&it, goal, Waker::noop()));
+        blocked._owner_search = owner_search;
+        blocked.excused.iter().for_each(Excused::wake_future);
         blocked
+    }
+
+    /// Waits, excused from the drain of these pools, until `condition` has lapsed.
+    fn wait_while(engine: &Engine, pools: Pools, condition: Condition) {
+        let blocked = Self::for_drain_while(pools, Some(condition));
+        let poll = |_: &Waker| if blocked.has_lapsed() { Poll::Ready(()) } else { Poll::Pending };
+        circles::block_on(engine, poll);
     }
 
     pub(super) fn has_lapsed(&self) -> bool {
@@ -85,6 +106,7 @@ impl BlockedOnPool {
             condition,
             _threads: threads,
             waiting: None,
+            _owner_search: None,
         }
     }
 }
@@ -121,6 +143,15 @@ impl Excused {
         let excused = Self { engine, activity, awaits, condition, is_counted, holds_thread };
         excused.apply(locked, true);
         Some(excused)
+    }
+
+    /// Has a future that awaits this task look for a circle again, as a waiting thread does by itself.
+    fn wake_future(&self) {
+        let Activity::Task(id) = self.activity else { return };
+        let task = self.engine.state().lock().slots.get(id).and_then(|slot| slot.task().cloned());
+        if let Some(waker) = task.and_then(|task| task.take_waker()) {
+            spare::run(move || UserCode::Wake(Wakeup::Future(waker)).run());
+        }
     }
 
     fn apply(&self, mut locked: Locked<'_>, is_excused: bool) {

@@ -4,4 +4,5 @@ pub(super) mod circles;
 mod graph;
 pub(crate) mod idle;
 pub(crate) mod join;
+mod pieces;
 mod search;
