@@ -1,6 +1,6 @@
 //! Our use of the stack does not grow with the work. A failure here aborts the whole binary.
 
-use pool_factory::{Overflow, Pool, RejectReason, TaskHandle};
+use pool_factory::{Overflow, Pool, RejectReason, Scope, TaskHandle};
 
 use crate::support::*;
 use crate::{Call, each_backend};
@@ -113,5 +113,29 @@ fn the_destructor_of_an_evicted_task_can_evict_the_next() {
         pool.pause();
         (0..2).for_each(|_| submit(pool.clone(), 10_000));
         assert_eq!(pool.stats().dropped, 20_001);
+    });
+}
+
+#[test]
+fn the_values_of_a_scope_can_each_add_a_task_when_they_are_dropped() {
+    struct AddsTask<'scope, 'env>(&'scope Scope<'scope, 'env>, &'scope Counter);
+
+    impl Drop for AddsTask<'_, '_> {
+        fn drop(&mut self) {
+            self.0.execute(self.1.task()).unwrap();
+        }
+    }
+
+    watchdog(|| {
+        let registry = pool_factory::Registry::new();
+        let (pool, ran) = (registry.get("work"), &Counter::new());
+        pool.pause();
+        let ended = pool.scope(|scope| {
+            (0..30_000).for_each(|_| drop(scope.submit(move || AddsTask(scope, ran)).unwrap()));
+            pool.resume();
+            pool.wait_idle();
+            scope.execute(|| ()).unwrap();
+        });
+        assert!(ended.is_ok() && ran.get() == 30_000);
     });
 }

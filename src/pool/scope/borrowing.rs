@@ -20,6 +20,7 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::{mem, process};
@@ -32,6 +33,12 @@ use crate::sync::HotLock;
 
 /// How many tasks are waited for at a time.
 const AT_ONCE: usize = 64;
+
+thread_local! {
+    /// Adding a task drops the values of old ones. If a destructor adds a task in turn, it must not do
+    /// the same, or the stack would grow with the list.
+    static IS_TRIMMING: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Tasks that may borrow from the caller of [`Pool::scope`](crate::Pool::scope). They may hand more
 /// tasks to the same scope.
@@ -123,7 +130,7 @@ fn wait_for_all(scope: &Scope<'_, '_>) -> List {
         drop(tasks);
         for task in resolved.drain(..) {
             match task.resolution() == Some(Resolution::Ran) && !is_over(&task) {
-                true => clear(scope.progress, with_values.push(task)),
+                true => clear(scope.progress, with_values.push_and_trim(task)),
                 false => clear(scope.progress, [task]),
             }
         }
@@ -148,8 +155,13 @@ pub(super) fn add<'scope, B: Body + 'scope>(
     task: Arc<Task<B>>,
 ) -> Listed<'scope, B> {
     let erased = Listed::<'scope>(Arc::clone(&task), PhantomData).erase();
-    let ended = scope.tasks.lock().push(erased);
-    clear(scope.progress, ended);
+    if IS_TRIMMING.replace(true) {
+        scope.tasks.lock().push(erased);
+    } else {
+        let ended = scope.tasks.lock().push_and_trim(erased);
+        clear(scope.progress, ended);
+        IS_TRIMMING.set(false);
+    }
     Listed(task, PhantomData)
 }
 

@@ -35,18 +35,22 @@ impl List {
         self.tasks.iter()
     }
 
+    pub(super) fn push(&mut self, task: TaskRef) {
+        self.tasks.push_back(task);
+    }
+
     /// This also takes out, and gives, tasks that are over. That is mostly the first, whose memory the
     /// next task can then have. In case the first stays, all are searched now and then.
     #[must_use]
     #[inline]
-    pub(super) fn push(&mut self, task: TaskRef) -> SmallVec<[TaskRef; 1]> {
+    pub(super) fn push_and_trim(&mut self, task: TaskRef) -> SmallVec<[TaskRef; 1]> {
         let mut ended = SmallVec::new();
         if self.tasks.len() >= LAG && is_over(&self.tasks[0]) {
             ended.extend(self.tasks.pop_front());
         } else if self.tasks.len() >= 2 * self.kept + MIN_GROWTH {
             ended = self.search();
         }
-        self.tasks.push_back(task);
+        self.push(task);
         ended
     }
 
