@@ -42,6 +42,8 @@ pub(crate) struct PoolThread {
 
 #[derive(Default)]
 struct Progress {
+    /// Its start hook has returned.
+    has_started: bool,
     has_exited: bool,
     excuses: usize,
 }
@@ -82,6 +84,10 @@ impl PoolThread {
         if let Some(handle) = handle.filter(|_| !is_excused) {
             drop(handle.join());
         }
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        self.progress.lock().has_started
     }
 
     pub(crate) fn has_exited(&self) -> bool {
@@ -170,6 +176,7 @@ impl Start {
         CURRENT.with(|current| current.replace(Some(Arc::clone(&self.thread))));
         LAST_TO_DROP.with(|last| last.replace(Some(exit)));
         if self.setup.run_start_hook() {
+            self.thread.progress.lock().has_started = true;
             self.work(true);
             self.setup.run_stop_hook();
         }

@@ -274,18 +274,21 @@ fn a_bare_spawn_that_shuts_down_waits_for_a_task_whose_piece_is_at_work() {
     watchdog(|| {
         let (registry, (sender, report)) = (Registry::new(), mpsc::channel());
         let cpu = pool_with(&registry, "cpu", PoolConfig::compute().threads(3));
-        let gate = Blocker::new();
-        let wait = gate.task();
+        let (steps, gate) = (Counter::new(), Blocker::new());
+        let (theirs, ours, wait) = (steps.clone(), steps.clone(), gate.task());
+        let job = move || {
+            theirs.bump();
+            theirs.wait_for(2);
+            sender.send(registry.shutdown_all_with(patient())).unwrap();
+        };
+        // The task waits, so that the job goes to a thread that only steals.
+        inside(&cpu, move |_| (rayon::spawn(job), ours.wait_for(1)).1);
         cpu.execute(|| stolen(wait)).unwrap();
         gate.wait_for_arrivals(1);
-        // Its task waits, so that the job goes to the other thread that steals.
-        inside(&cpu, |_| {
-            rayon::spawn(move || sender.send(registry.shutdown_all_with(patient())).unwrap());
-            task::wait_draining(HOUR)
-        });
+        steps.bump();
         assert!(report.recv_timeout(ms(600)).is_err(), "the task was not waited for");
         gate.open();
-        assert_eq!(report.recv().unwrap().drained(), 2);
+        assert_eq!(report.recv().unwrap().drained(), 1);
     });
 }
 
@@ -320,5 +323,25 @@ fn the_start_hook_of_a_thread_that_steals_can_shut_down() {
         gate.open();
         let report = report.recv().unwrap();
         assert!(report.is_clean() && report.elapsed() < SLACK, "{report}");
+    });
+}
+
+#[test]
+fn a_thread_whose_start_hook_keeps_panicking_hides_no_circle() {
+    watchdog(|| {
+        let hook = || {
+            if thread::current().name() == Some("cpu-3") {
+                panic_quietly("no connection");
+            }
+        };
+        let config = PoolConfig::compute().threads(3).queue_capacity(0).on_thread_start(hook);
+        let (registry, arrived) = (Registry::new(), Counter::new());
+        let cpu = pool_with(&registry, "cpu", config);
+        let tasks = [true, false, false].map(|is_stolen| {
+            let (own, all) = (cpu.clone(), meet(&arrived, 3));
+            let submit = move || (all(), own.execute(|| ()).unwrap()).1;
+            cpu.submit(move || if is_stolen { stolen(submit) } else { submit() }).unwrap()
+        });
+        tasks.into_iter().for_each(|task| task.join().unwrap());
     });
 }

@@ -164,7 +164,8 @@ impl RayonThreads {
     pub(crate) fn busy_stealers(&self, among: Among, now: Time) -> usize {
         let busy = |pool: &RayonPool| {
             let is_idle = |it| pool.answers.get(&it).is_some_and(|it| self.shows_idle(it, now));
-            (pool.first_stealer..pool.threads.len()).filter(|&it| !is_idle(it)).count()
+            let stealers = pool.first_stealer..pool.threads.len();
+            stealers.filter(|&it| !is_idle(it) && pool.threads[it].has_started()).count()
         };
         self.pools(among).map(|(_, pool)| busy(pool)).sum()
     }
