@@ -33,9 +33,9 @@ impl TraceContext {
     pub(crate) fn outside_spans(f: impl FnOnce()) {
         let mut left = Vec::new();
         contain("a `tracing` subscriber", || {
-            // A subscriber may go on naming a span that has been left.
+            // The limit is for a subscriber that goes on naming a span that has been left.
             while let Some(span) =
-                Some(Span::current()).filter(|it| !it.is_none() && !left.contains(it))
+                Some(Span::current()).filter(|it| !it.is_none() && left.len() < 256)
             {
                 span.with_subscriber(|(id, subscriber)| subscriber.exit(id));
                 left.push(span);

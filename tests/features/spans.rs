@@ -60,7 +60,7 @@ fn a_task_that_its_waiter_runs_is_not_in_the_waiters_spans() {
         let (own, inner) = (pool.clone(), spans[1].id());
         let waiter = move || {
             let awaited = own.submit(current).unwrap();
-            let entered = spans.each_ref().map(Span::enter);
+            let entered = [0, 0, 1, 1].map(|it| spans[it].enter());
             let seen = (awaited.join().unwrap(), current());
             drop(entered);
             (seen, current())
