@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
-use futures_lite::future::block_on;
+use futures_lite::future::{block_on, poll_once, zip};
 use pool_factory::OnShutdown::Discard;
 use pool_factory::{JoinError, Pool, PoolConfig, Registry, TaskHandle, task};
 
@@ -499,7 +499,7 @@ fn a_tracked_future_that_awaits_a_task_that_shuts_down_gets_an_error_and_is_drai
         let shut_down = move || (wait.wait(), sender.send(registry.shutdown_all_with(patient())));
         let awaits = pool.track(other.submit(shut_down).unwrap()).unwrap();
         // The future is pending before the shutdown begins.
-        let (awaited, ()) = block_on(futures_lite::future::zip(awaits, async { gate.open() }));
+        let (awaited, ()) = block_on(zip(awaits, async { gate.open() }));
         assert!(matches!(awaited, Ok(Err(JoinError::Deadlock))));
         let report = report.recv().unwrap();
         assert!(report.drained() == 1 && report.elapsed() < SLACK, "{report}");
@@ -513,9 +513,41 @@ fn a_tracked_future_that_awaits_a_task_that_waits_for_it_gets_an_error() {
         let (own, wait) = (pool.clone(), gate.clone());
         let awaits =
             pool.track(pool.submit(move || (wait.wait(), own.wait_idle())).unwrap()).unwrap();
-        let (awaited, ()) = block_on(futures_lite::future::zip(awaits, async { gate.open() }));
+        let (awaited, ()) = block_on(zip(awaits, async { gate.open() }));
         assert_is!(awaited, Ok(Err(JoinError::Deadlock)));
         pool.wait_idle();
+    });
+}
+
+#[test]
+fn several_tracked_futures_in_one_circle_each_get_an_answer() {
+    each_backend(|registry, backend| {
+        let (pool, other) = (backend.pool(registry, 1), registry.get("other"));
+        let gate = Gate::new();
+        let [first, second] = [(); 2].map(|()| {
+            let (own, wait) = (pool.clone(), gate.clone());
+            pool.track(other.submit(move || (wait.wait(), own.wait_idle())).unwrap()).unwrap()
+        });
+        let ((first, second), ()) = block_on(zip(zip(first, second), async { gate.open() }));
+        assert_is!((first, second), (Ok(Err(JoinError::Deadlock)), Ok(Err(JoinError::Deadlock))));
+    });
+}
+
+#[test]
+fn a_handle_that_was_once_in_a_circle_gives_its_value_later() {
+    each_backend(|registry, backend| {
+        let (pool, other) = (backend.pool(registry, 1), registry.get("other"));
+        let (polled, last) = (Gate::new(), Gate::new());
+        let (own, first_wait, last_wait) = (pool.clone(), polled.clone(), last.clone());
+        let task = move || (first_wait.wait(), own.wait_idle(), last_wait.wait(), 7).3;
+        let mut handle = other.submit(task).unwrap();
+        let gives_up = async {
+            assert!(poll_once(&mut handle).await.is_none());
+            polled.open();
+            std::thread::sleep(ms(300));
+        };
+        block_on(pool.track(gives_up).unwrap()).unwrap();
+        assert_is!(block_on(zip(handle, async { last.open() })), (Ok(7), ()));
     });
 }
 

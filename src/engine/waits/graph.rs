@@ -38,7 +38,7 @@ pub(super) enum Look {
     /// One may have closed since its last search.
     Again,
     /// It is a future that has been pending for a while, and is taken at its word. That holds only for
-    /// a remedy of its own, which it applies if it is really polled again.
+    /// a remedy of its own, which it applies if it is really polled again and the circle is still there.
     HasLasted,
 }
 
@@ -125,8 +125,8 @@ pub(super) struct Waiter {
 enum Circle {
     /// This waiter is to break it so.
     Certain(u64, Remedy),
-    /// It is one only if this future is really waiting, which is believed once it has lasted.
-    Possible(u64),
+    /// It is one only if these futures are really waiting.
+    Possible(Vec<u64>),
 }
 
 impl Waiter {
@@ -196,8 +196,10 @@ impl Graph {
                 waiter.remedy.get_or_insert(remedy);
                 Some((id, Arc::clone(&waiter.waker)))
             }
-            Circle::Possible(id) => {
-                self.waiters.get_mut(&id)?.alarm.get_or_insert_with(|| set_alarm(id));
+            Circle::Possible(futures) => {
+                for id in futures {
+                    self.waiters.get_mut(&id)?.alarm.get_or_insert_with(|| set_alarm(id));
+                }
                 None
             }
         }
@@ -219,6 +221,13 @@ impl Graph {
                 let waits_for_start = id != start && holds.iter().any(|it| pools.contains(it.0));
                 let excuse = Remedy::Excuse(*pools, Arc::downgrade(cause));
                 remedies.push(waits_for_start.then_some((start, excuse))?);
+                reached.insert(start, id);
+                continue;
+            }
+            // So does an idle pool, and then it does not matter what its other futures wait for.
+            let holds_pool =
+                || holds.iter().any(|it| it.0 == waiter.engine.id() && it.1 != Activity::Foreign);
+            if has_lasted && matches!(waiter.goal, Goal::Idle) && holds_pool() {
                 reached.insert(start, id);
                 continue;
             }
@@ -257,7 +266,7 @@ impl Graph {
             }
             _ => {
                 let is_future = |id: &u64| self.waiters[id].kind == Kind::Future;
-                reached.into_keys().find(is_future).map(Circle::Possible)
+                Some(Circle::Possible(reached.into_keys().filter(is_future).collect()))
             }
         }
     }

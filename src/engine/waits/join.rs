@@ -142,7 +142,16 @@ impl Awaiting {
         task: TaskRef,
         waker: &Waker,
     ) -> Result<(), Deadlock> {
-        match self.0.take().and_then(|it| it.end()) {
+        let enter = |look| {
+            Waiting::enter(engine, Goal::Task(vec![task.clone()]), waker, Kind::Future, look)
+        };
+        // The handle may have lain unused since the remedy was given, or have gone to another thread.
+        // So one that costs work or gives an error needs a circle that is there now.
+        let remedy = self.0.take().and_then(|it| it.end()).and_then(|remedy| match remedy {
+            Remedy::Run(..) | Remedy::Enter => Some(remedy),
+            _ => enter(Look::HasLasted)?.end(),
+        });
+        match remedy {
             Some(Remedy::Run(engine, task)) => {
                 // This thread is inside an executor, which the task might want to enter too.
                 run_if_ready(Locked::new(&engine), &task, guest::run_on_new_thread);
@@ -153,7 +162,7 @@ impl Awaiting {
             Some(Remedy::Enter) | None => {}
         }
         if context::works_for(|_| true) {
-            self.0 = Waiting::begin_for_future(engine, Goal::Task(vec![task]), waker).map(Box::new);
+            self.0 = enter(Look::First).map(Box::new);
         }
         // The remedy is left to the next poll, since a single poll is only a look.
         if self.0.as_deref().is_some_and(Waiting::has_remedy) {
