@@ -1,10 +1,10 @@
 //! A thread that a pool starts: its name, its hooks, and waiting for its exit.
 
-use std::cell::RefCell;
-use std::io;
+use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, ptr};
 
 use log::Level;
 
@@ -24,6 +24,11 @@ local! {
     /// It has no destructor, so that the destructors of other thread-locals can still read it.
     static CURRENT: ManuallyDrop<RefCell<Option<Arc<PoolThread>>>> =
         ManuallyDrop::new(RefCell::new(None));
+}
+
+local! {
+    /// The address of that. It stays in an exit handler, which runs after all the destructors.
+    static ADDRESS: Cell<usize> = Cell::new(0);
 }
 
 local! {
@@ -97,6 +102,11 @@ impl PoolThread {
     /// The pool thread that calls this, even from the destructor of a thread-local.
     pub(crate) fn current() -> Option<Arc<Self>> {
         CURRENT.with(|current| current.borrow().clone())
+    }
+
+    /// Whether this is the calling thread, even if that is in an exit handler.
+    pub(crate) fn is_current(&self) -> bool {
+        ADDRESS.with(Cell::get) == ptr::from_ref(self).addr()
     }
 
     /// Keeps a shutdown from waiting for this thread's exit, which is waiting for that shutdown.
@@ -174,6 +184,7 @@ impl Start {
 
     fn attempt(&self, exit: Exit) {
         CURRENT.with(|current| current.replace(Some(Arc::clone(&self.thread))));
+        ADDRESS.with(|address| address.set(Arc::as_ptr(&self.thread).addr()));
         LAST_TO_DROP.with(|last| last.replace(Some(exit)));
         if self.setup.run_start_hook() {
             self.thread.progress.lock().has_started = true;

@@ -243,6 +243,16 @@ fn a_stolen_piece_can_shut_down() {
 }
 
 #[test]
+fn a_stolen_piece_of_a_large_pool_can_shut_down() {
+    watchdog(|| {
+        let registry = Registry::new();
+        let cpu = pool_with(&registry, "cpu", PoolConfig::compute().threads(32));
+        let report = cpu.install(|| stolen(|| registry.shutdown_all_with(patient()))).unwrap();
+        assert!(report.is_clean(), "{report}");
+    });
+}
+
+#[test]
 fn a_stolen_piece_can_wait_for_a_task_that_shuts_down() {
     with_shutdown(|cpu, io, shut_down| {
         let report =

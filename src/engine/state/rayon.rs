@@ -24,8 +24,11 @@ const PROBE_AFTER: [Duration; 2] = [Duration::from_millis(25), Duration::from_se
 /// How long an answer counts. A waiter looks for a circle again sooner than this.
 const ANSWER_LASTS: Duration = Duration::from_millis(250);
 
-/// More processor time than this between two answers is more than the probe itself takes.
-const IDLE_CPU_TIME: Duration = Duration::from_micros(500);
+/// More processor time than this between two answers is more than the probe itself takes, in a rayon
+/// pool of that many `threads`. Before a thread sleeps again, it tries to steal from each of the others.
+fn idle_cpu_time(threads: usize) -> Duration {
+    Duration::from_micros(400 + 40 * threads.min(256) as u64)
+}
 
 /// On a busy machine, a thread with work may get no processor time between two answers.
 const IDLE_SPELLS: u64 = 3;
@@ -104,14 +107,11 @@ impl RayonThreads {
         self.main.map_or(&[], |key| &self.pools[key].threads)
     }
 
-    /// The threads that exit together with this one.
-    pub(crate) fn threads_with(&self, thread: &Arc<PoolThread>) -> Vec<Arc<PoolThread>> {
-        self.pool_of(thread).map(|pool| pool.threads.clone()).unwrap_or_default()
-    }
-
-    fn pool_of(&self, thread: &Arc<PoolThread>) -> Option<&RayonPool> {
-        let mut pools = self.pools.iter().map(|(_, pool)| pool);
-        pools.find(|pool| pool.threads.iter().any(|it| Arc::ptr_eq(it, thread)))
+    /// The key of the rayon pool that the calling thread is in, and all its threads.
+    pub(crate) fn of_caller(&self) -> Option<(usize, Vec<Arc<PoolThread>>)> {
+        let has_caller = |pool: &RayonPool| pool.threads.iter().any(|it| it.is_current());
+        let (key, pool) = self.pools.iter().find(|(_, pool)| has_caller(pool))?;
+        Some((key, pool.threads.clone()))
     }
 
     fn pools(&self, among: Among) -> impl Iterator<Item = (usize, &RayonPool)> {
@@ -148,11 +148,12 @@ impl RayonThreads {
         cpu_time: Duration,
         tasks: Vec<SlotId>,
     ) {
-        let (at, answers) = (Time::now(), &mut self.pools[key].answers);
+        let RayonPool { threads, answers, .. } = &mut self.pools[key];
+        let (at, limit) = (Time::now(), idle_cpu_time(threads.len()));
         let idle_spells = match answers.get(&thread) {
             // A thread that has been busy answers all the probes that it has missed at once.
             Some(before) if at.since(before.at) < PROBE_AFTER[0] / 2 => 0,
-            Some(before) if cpu_time.saturating_sub(before.cpu_time) < IDLE_CPU_TIME => {
+            Some(before) if cpu_time.saturating_sub(before.cpu_time) < limit => {
                 before.idle_spells + 1
             }
             _ => 0,
@@ -176,14 +177,14 @@ impl RayonThreads {
         answers.filter(move |it| self.shows_idle(it, now)).flat_map(|it| it.tasks.iter().copied())
     }
 
-    /// If just one thread that shares pieces with `stealer` is idle inside a task, has it call `job`.
+    /// If just one thread of the rayon pool `key` is idle inside a task, has it call `job`.
     pub(crate) fn call_only_idle_task(
         &self,
-        stealer: &Arc<PoolThread>,
+        key: usize,
         now: Time,
         job: impl Fn() + Send + Sync + 'static,
     ) {
-        let Some(RayonPool { handle: Some(handle), answers, .. }) = self.pool_of(stealer) else {
+        let Some(RayonPool { handle: Some(handle), answers, .. }) = self.pools.get(key) else {
             return;
         };
         let mut idle =

@@ -56,22 +56,19 @@ impl BlockedOnPool {
         // A pool's thread has no home while it is in its start hook.
         let is_drained = context::home().is_none_or(|home| pools.contains(home));
         let own = PoolThread::current().filter(|_| is_drained);
+        let foreign = activities.iter().find(|(_, activity)| *activity == Activity::Foreign);
+        let rayon = foreign.and_then(|(it, _)| Some((it, it.state().lock().rayon.of_caller()?)));
         // Rayon's threads exit together.
-        let is_rayon = |(_, activity): &&(Arc<Engine>, Activity)| *activity == Activity::Foreign;
-        let rayon = activities.iter().filter(is_rayon);
-        let rayon = rayon
-            .zip(&own)
-            .flat_map(|((engine, _), own)| engine.state().lock().rayon.threads_with(own));
-        let threads = rayon.chain(own.clone()).map(PoolThread::excuse).collect();
+        let with_own = rayon.iter().flat_map(|(_, (_, threads))| threads.iter().cloned());
+        let threads = with_own.chain(own).map(PoolThread::excuse).collect();
 
         let cause = Arc::default();
-        let stolen_from =
-            activities.iter().find(is_rayon).filter(|_| context::foreign_to().is_some());
-        let owner_search = stolen_from.zip(own).map(|((engine, _), own)| {
+        let stolen_from = rayon.filter(|_| context::foreign_to().is_some());
+        let owner_search = stolen_from.map(|(engine, (key, _))| {
             let lasts = || Condition { tasks: Vec::new(), cause: Arc::downgrade(&cause) };
             let (pool, condition) = (Arc::clone(engine), condition.clone().unwrap_or_else(lasts));
             let wait = move || Self::wait_while(&pool, pools, condition.clone());
-            OwnerSearch::start(Arc::clone(engine), own, wait)
+            OwnerSearch::start(Arc::clone(engine), key, wait)
         });
         activities.retain(|(_, activity)| *activity != Activity::Foreign);
         let mut blocked = Self::new(Awaits::Drain, condition.map(Arc::new), activities, threads);

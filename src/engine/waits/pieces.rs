@@ -4,12 +4,14 @@
 //! Rayon does not say whose piece a thread has stolen, and excusing the wrong task would lose its work
 //! in silence. So the task is found by elimination, once nothing else of the pool can go on: it is the
 //! only one that waits inside rayon, and no other could be the piece's.
+//!
+//! That can go wrong only if the piece is in fact a bare `rayon::spawn` job, and the task is in
+//! `rayon::yield_now` or waits for another rayon pool.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::circles::lock_graph;
-use crate::backend::PoolThread;
 use crate::clock::Time;
 use crate::engine::running::context;
 use crate::engine::state::{Awaits, Engine};
@@ -23,18 +25,19 @@ const PERIOD: Duration = Duration::from_millis(30);
 pub(super) struct OwnerSearch {
     id: u64,
     engine: Arc<Engine>,
-    stealer: Arc<PoolThread>,
+    /// The key of the rayon pool in which the piece runs.
+    key: usize,
     wait: Arc<dyn Fn() + Send + Sync>,
 }
 
 impl OwnerSearch {
-    /// Has the task whose piece is on `stealer` call `wait` on its own thread, if it can be found.
+    /// Has the piece's task call `wait` on its own thread, if it can be found.
     pub(super) fn start(
         engine: Arc<Engine>,
-        stealer: Arc<PoolThread>,
+        key: usize,
         wait: impl Fn() + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let search = Arc::new(Self { id: unique_id(), engine, stealer, wait: Arc::new(wait) });
+        let search = Arc::new(Self { id: unique_id(), engine, key, wait: Arc::new(wait) });
         search.set_alarm();
         search
     }
@@ -48,7 +51,7 @@ impl OwnerSearch {
         // A worker that waits for the drain too may be the piece's owner.
         if state.workers.held(Awaits::Drain) == 0 {
             let wait = Arc::clone(&self.wait);
-            state.rayon.call_only_idle_task(&self.stealer, Time::now(), move || {
+            state.rayon.call_only_idle_task(self.key, Time::now(), move || {
                 // The thread may have gone on to another task meanwhile.
                 if context::has_answered_probe() {
                     wait();
