@@ -27,7 +27,7 @@ local! {
 }
 
 local! {
-    /// The address of that. It stays in an exit handler, which runs after all the destructors.
+    /// The address of `CURRENT`'s value. An exit handler can still read it, after all the destructors.
     static ADDRESS: Cell<usize> = Cell::new(0);
 }
 

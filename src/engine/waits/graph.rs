@@ -224,7 +224,7 @@ impl Graph {
                 reached.insert(start, id);
                 continue;
             }
-            // So does an idle pool, and then it does not matter what its other futures wait for.
+            // An idle pool needs that too, so it does not matter what its other futures wait for.
             let holds_pool =
                 || holds.iter().any(|it| it.0 == waiter.engine.id() && it.1 != Activity::Foreign);
             if has_lasted && matches!(waiter.goal, Goal::Idle) && holds_pool() {
