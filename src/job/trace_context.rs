@@ -34,9 +34,9 @@ impl TraceContext {
         let mut left = Vec::new();
         contain("a `tracing` subscriber", || {
             // The limit is for a subscriber that goes on naming a span that has been left.
-            while let Some(span) =
-                Some(Span::current()).filter(|it| !it.is_none() && left.len() < 256)
-            {
+            while let Some(span) = Some(Span::current()).filter(|it| {
+                !it.is_none() && left.iter().rev().take_while(|&last| last == it).count() < 64
+            }) {
                 span.with_subscriber(|(id, subscriber)| subscriber.exit(id));
                 left.push(span);
             }

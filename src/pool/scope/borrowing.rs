@@ -35,7 +35,7 @@ use crate::sync::HotLock;
 const AT_ONCE: usize = 64;
 
 thread_local! {
-    /// Adding a task drops the values of old ones. If a destructor adds a task in turn, it must not do
+    /// Adding a task drops the values of old ones. If a destructor adds a task to the same scope, it must not do
     /// the same, or the stack would grow with the list.
     static IS_TRIMMING: Cell<bool> = const { Cell::new(false) };
 }
@@ -95,6 +95,7 @@ pub(super) fn with<'env, R>(
     let tasks = HotLock::default();
     let scope = Scope { tasks: &tasks, progress, scope: PhantomData, env: PhantomData };
     let guard = AbortOnUnwind;
+    let was_trimming = IS_TRIMMING.replace(false);
     let result = body(&scope);
     if progress.engine().is_forked() {
         if !tasks.try_lock().is_some_and(|tasks| tasks.is_empty()) {
@@ -107,6 +108,7 @@ pub(super) fn with<'env, R>(
             clear(progress, wait_for_all(&scope));
         }
     }
+    IS_TRIMMING.set(was_trimming);
     mem::forget(guard);
     result
 }
