@@ -507,15 +507,14 @@ fn a_tracked_future_that_awaits_a_task_that_shuts_down_gets_an_error_and_is_drai
 }
 
 #[test]
-fn a_tracked_future_that_awaits_a_task_that_waits_for_it_gets_an_error() {
+fn a_task_stops_waiting_for_a_tracked_future_that_awaits_it() {
     each_backend(|registry, backend| {
         let (pool, gate) = (backend.pool(registry, 1), Gate::new());
         let (own, wait) = (pool.clone(), gate.clone());
         let awaits =
             pool.track(pool.submit(move || (wait.wait(), own.wait_idle())).unwrap()).unwrap();
         let (awaited, ()) = block_on(zip(awaits, async { gate.open() }));
-        assert_is!(awaited, Ok(Err(JoinError::Deadlock)));
-        pool.wait_idle();
+        assert_is!(awaited, Ok(Ok(((), ()))));
     });
 }
 
@@ -529,25 +528,66 @@ fn several_tracked_futures_in_one_circle_each_get_an_answer() {
             pool.track(other.submit(move || (wait.wait(), own.wait_idle())).unwrap()).unwrap()
         });
         let ((first, second), ()) = block_on(zip(zip(first, second), async { gate.open() }));
-        assert_is!((first, second), (Ok(Err(JoinError::Deadlock)), Ok(Err(JoinError::Deadlock))));
+        assert_is!((first, second), (Ok(Ok(_)), Ok(Ok(_))));
     });
 }
 
 #[test]
-fn a_handle_that_was_once_in_a_circle_gives_its_value_later() {
+fn a_circle_through_two_futures_in_a_row_ends_and_loses_no_task() {
     each_backend(|registry, backend| {
-        let (pool, other) = (backend.pool(registry, 1), registry.get("other"));
-        let (polled, last) = (Gate::new(), Gate::new());
-        let (own, first_wait, last_wait) = (pool.clone(), polled.clone(), last.clone());
-        let task = move || (first_wait.wait(), own.wait_idle(), last_wait.wait(), 7).3;
-        let mut handle = other.submit(task).unwrap();
-        let gives_up = async {
-            assert!(poll_once(&mut handle).await.is_none());
-            polled.open();
-            std::thread::sleep(ms(300));
+        let (pool, other, gate) = (backend.pool(registry, 1), registry.get("other"), Gate::new());
+        let (own, wait) = (pool.clone(), gate.clone());
+        other.task(move || (wait.wait(), own.wait_idle()).1).key(1).execute().unwrap();
+        let behind = other.task(|| 7).key(1).submit().unwrap();
+        let awaits = pool.track(other.submit(|| block_on(behind)).unwrap()).unwrap();
+        assert_is!(block_on(zip(awaits, async { gate.open() })), (Ok(Ok(Ok(7))), ()));
+    });
+}
+
+#[test]
+fn a_future_that_is_polled_all_the_time_learns_of_its_circle() {
+    each_backend(|_, backend| {
+        let registry = Registry::new();
+        let (pool, other, gate) = (backend.pool(&registry, 1), registry.get("other"), Gate::new());
+        let wait = gate.clone();
+        let shut_down = move || (wait.wait(), registry.shutdown_all_with(patient())).1;
+        let mut handle = other.submit(shut_down).unwrap();
+        let keeps_polling = async {
+            gate.open();
+            loop {
+                match poll_once(&mut handle).await {
+                    Some(result) => break result,
+                    None => thread::sleep(ms(10)),
+                }
+            }
         };
-        block_on(pool.track(gives_up).unwrap()).unwrap();
-        assert_is!(block_on(zip(handle, async { last.open() })), (Ok(7), ()));
+        assert_is!(block_on(pool.track(keeps_polling).unwrap()), Ok(Err(JoinError::Deadlock)));
+    });
+}
+
+#[test]
+fn a_handle_that_has_been_put_aside_neither_ends_a_wait_nor_breaks_a_limit() {
+    each_backend(|registry, backend| {
+        for is_queued in [false, true] {
+            let lock = backend.named(registry, &format!("lock {is_queued}"), backend.config(1));
+            let (pool, polled, last) = (registry.get("web"), Gate::new(), Blocker::new());
+            let (own, first_wait, last_wait) = (pool.clone(), polled.clone(), last.task());
+            let (returns, has_returned) = mpsc::channel();
+            let holder = lock.submit(move || {
+                (first_wait.wait(), own.wait_idle(), returns.send(()), last_wait()).3
+            });
+            let mut handle = if is_queued { lock.submit(|| ()) } else { holder }.unwrap();
+            let goes_on = async {
+                assert!(poll_once(&mut handle).await.is_none());
+                polled.open();
+                thread::sleep(ms(300));
+                assert!(has_returned.try_recv().is_err(), "`wait_idle` has returned early");
+            };
+            block_on(pool.track(goes_on).unwrap()).unwrap();
+            assert!(block_on(poll_once(&mut handle)).is_none() && !handle.wait_timeout(MOMENT));
+            last.open();
+            assert_is!(block_on(handle), Ok(()));
+        }
     });
 }
 

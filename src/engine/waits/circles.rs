@@ -4,20 +4,23 @@
 //! The wait that closes a circle finds it at once. A circle can also close without a new wait, as
 //! when a timer falls due or a pool shrinks, so waiters look again from time to time.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-pub(crate) use super::graph::Pools;
-pub(in crate::engine) use super::graph::{Goal, Kind, Remedy};
-use super::graph::{Graph, Look, Waiter};
+use super::evidence::Evidence;
+use super::graph::{Graph, Look};
+pub(crate) use super::waiter::Pools;
+use super::waiter::Waiter;
+pub(in crate::engine) use super::waiter::{Goal, Kind, Remedy};
 use crate::clock::Time;
 use crate::contain::contain;
 use crate::engine::running::context::{self, Activity};
 use crate::engine::sandbox;
 use crate::engine::state::Engine;
 use crate::job::SlotId;
-use crate::sync::{Guard, Mutex, Parker, after, park, unique_id};
+use crate::sync::{Guard, Mutex, Parker, after, local, park, unique_id};
 use crate::sys::fork::{ForkGeneration, PerProcess};
 use crate::{spare, timer};
 
@@ -26,6 +29,11 @@ static GRAPH: PerProcess<Mutex<Graph>> = PerProcess::new();
 
 /// A waiter looks again after a quarter of the time that it has waited, within these two.
 const LOOK_AGAIN: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(100)];
+
+local! {
+    /// When this thread last found a circle. Another may lie behind it, so it counts its wait from then.
+    static LAST_CIRCLE: Cell<Time> = Cell::new(Time::from_nanos(0));
+}
 
 /// No wait begins or ends while this is held.
 pub(in crate::engine) fn lock_graph() -> Guard<'static, Graph> {
@@ -57,15 +65,12 @@ impl LookAgain {
 
 impl timer::Alarm for LookAgain {
     fn ring(self: Arc<Self>) {
-        let chosen = GRAPH.get().lock().break_circle(self.0, Look::HasLasted, Self::start);
-        match chosen {
-            Some((id, waker)) => {
-                spare::run(move || wake(&waker));
-                if id != self.0 {
-                    self.set();
-                }
-            }
-            None => self.set(),
+        let chosen = GRAPH.get().lock().break_circle(self.0, Look::First, Self::start);
+        if chosen.iter().all(|&(id, _)| id != self.0) {
+            self.set();
+        }
+        if !chosen.is_empty() {
+            spare::run(move || chosen.iter().for_each(|(_, waker)| wake(waker)));
         }
     }
 }
@@ -91,7 +96,7 @@ impl Waiting {
         goal: Goal,
         waker: &Waker,
     ) -> Option<Self> {
-        Self::enter(engine, goal, waker, Kind::Future, Look::First)
+        Self::enter(engine, goal, waker, Kind::Future(Evidence::new()), Look::First)
     }
 
     pub(super) fn enter(
@@ -101,7 +106,7 @@ impl Waiting {
         kind: Kind,
         look: Look,
     ) -> Option<Self> {
-        let is_future = kind == Kind::Future;
+        let is_future = matches!(kind, Kind::Future(_));
         let (home, activities) = (context::home(), context::activities());
         let mut holds: Vec<_> = activities.iter().map(|(engine, it)| (engine.id(), *it)).collect();
         // A worker of a compute pool is inside the frame that all its threads have.
@@ -126,9 +131,12 @@ impl Waiting {
         let chosen = graph.break_circle(id, look, LookAgain::start);
         drop(graph);
 
-        let has_remedy = chosen.as_ref().is_some_and(|&(chosen, _)| chosen == id);
-        if let Some((_, waker)) = chosen.filter(|_| !has_remedy) {
-            wake(&waker);
+        if !chosen.is_empty() {
+            LAST_CIRCLE.with(|last| last.set(Time::now()));
+        }
+        let has_remedy = chosen.iter().any(|&(chosen, _)| chosen == id);
+        for (_, waker) in chosen.iter().filter(|&&(chosen, _)| chosen != id) {
+            wake(waker);
         }
         Some(Self { id, has_remedy, generation: ForkGeneration::current() })
     }
@@ -172,14 +180,15 @@ pub(in crate::engine) fn block_on<T>(
     if let Some(sandbox) = engine.sandbox().filter(|it| it.is_owned_by_this_thread()) {
         return sandbox::block_on(sandbox, poll);
     }
-    let (parker, began) = (Parker::new(), Instant::now());
+    let (parker, began) = (Parker::new(), Time::now());
     let waker = Waker::from(parker.unparker());
     let may_be_in_circle = context::works_for(|_| true);
     loop {
         if let Poll::Ready(result) = poll(&waker) {
             return result;
         }
-        let pause = (began.elapsed() / 4).clamp(LOOK_AGAIN[0], LOOK_AGAIN[1]);
+        let pause = (Time::now().since(began.max(LAST_CIRCLE.with(Cell::get))) / 4)
+            .clamp(LOOK_AGAIN[0], LOOK_AGAIN[1]);
         park(&parker, after(pause).filter(|_| may_be_in_circle));
     }
 }

@@ -11,20 +11,20 @@
 //! Waiters search again and again, and in a long chain each would follow all the others. So a search
 //! that finds progress notes the time on its way there, and a repeated search stops at a recent note.
 
-use std::cell::Cell;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use super::evidence;
 use super::search::{self, Stuck};
+use super::waiter::{Goal, Kind, Remedy, Waiter};
 use crate::clock::Time;
-use crate::engine::inspect;
 use crate::engine::running::context::Activity;
-use crate::engine::state::{Engine, Identity, Idleness, Locked, UserCode};
-use crate::job::{KeyId, Place, TaskRef};
+use crate::engine::state::{Engine, Identity, Locked, UserCode};
+use crate::job::Place;
 use crate::timer::Alarm;
 
 /// How long a note of progress counts.
@@ -37,122 +37,23 @@ pub(super) enum Look {
     First,
     /// One may have closed since its last search.
     Again,
-    /// It is a future that has been pending for a while, and is taken at its word. That holds only for
-    /// a remedy of its own, which it applies if it is really polled again and the circle is still there.
-    HasLasted,
-}
-
-pub(in crate::engine) enum Goal {
-    /// That any of these tasks ends.
-    Task(Vec<TaskRef>),
-    Room,
-    RoomForKey(KeyId),
-    Idle,
-    /// That these pools have been drained. The `Arc` tells others how long this wait lasts.
-    Drain(Pools, Arc<()>),
-}
-
-/// The pools of one drain.
-#[derive(Clone, Copy)]
-pub(crate) enum Pools {
-    All,
-    OfRegistry(u64),
-    One(Identity),
-}
-
-impl Pools {
-    pub(super) fn contains(self, pool: Identity) -> bool {
-        match self {
-            Self::All => true,
-            Self::OfRegistry(registry) => pool.registry == registry,
-            Self::One(only) => pool == only,
-        }
-    }
-}
-
-/// What a waiter is to do to break its circle, the mildest first.
-#[derive(Clone)]
-pub(in crate::engine) enum Remedy {
-    /// Go in past the bound.
-    Enter,
-    /// Run this queued task of this pool, past the limit on threads.
-    Run(Arc<Engine>, TaskRef),
-    /// Withdraw this task, which cannot start before a task of its key that is in the circle.
-    Withdraw(TaskRef),
-    /// Be excused from the drain of these pools, for as long as that other waiter waits for it.
-    Excuse(Pools, Weak<()>),
-    /// Stop waiting, for what could only come after the wait.
-    GiveUp,
-}
-
-impl Remedy {
-    fn severity(&self) -> u8 {
-        match self {
-            Self::Enter => 0,
-            Self::Run(..) => 1,
-            Self::Withdraw(_) => 2,
-            Self::Excuse(..) => 3,
-            Self::GiveUp => 4,
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::engine) enum Kind {
-    Thread,
-    /// The end of a scope, which must see its tasks end, and so cannot give up.
-    Scope,
-    /// A future that is pending. It may be waited for with a time limit, or not at all.
-    Future,
-}
-
-pub(super) struct Waiter {
-    pub(super) engine: Arc<Engine>,
-    pub(super) goal: Goal,
-    pub(super) holds: Vec<(Identity, Activity)>,
-    /// The pool whose thread it is.
-    pub(super) home: Option<Identity>,
-    pub(super) kind: Kind,
-    pub(super) waker: Arc<Waker>,
-    pub(super) remedy: Option<Remedy>,
-    /// When a waiter that this one depends on was last seen to progress.
-    pub(super) progress_seen: Cell<Option<Time>>,
-    /// What looks for a circle on behalf of a future.
-    pub(super) alarm: Option<Arc<dyn Alarm>>,
+    /// It is a future that has been given a remedy, and applies it only if the circle is still there.
+    BeforeRemedy,
 }
 
 /// What a search has found.
 enum Circle {
     /// This waiter is to break it so.
     Certain(u64, Remedy),
-    /// It is one only if these futures are really waiting.
+    /// It is one only if its futures are really waiting. These are to confirm that now.
     Possible(Vec<u64>),
-}
-
-impl Waiter {
-    /// Whether the goal has not come about, and the waiter cannot bring it about by itself.
-    fn must_wait(&self) -> bool {
-        let pool = self.engine.id();
-        let is_unmet = |locked: &mut Locked<'_>| match &self.goal {
-            Goal::Task(tasks) => tasks.iter().all(|task| {
-                let could_run_it = self.home == Some(pool) && locked.startable() > 0;
-                !(task.is_resolved() || could_run_it && matches!(task.place(), Place::Ready(_)))
-            }),
-            Goal::Room => locked.room() == 0,
-            Goal::RoomForKey(key) => locked.is_key_full(*key),
-            Goal::Idle if self.holds.iter().any(|hold| hold.0 == pool) => {
-                !locked.is_idle(Idleness::ButForWaiters)
-            }
-            Goal::Idle => !locked.is_idle(Idleness::Whole),
-            Goal::Drain(..) => true,
-        };
-        self.remedy.is_none() && inspect::look(&self.engine, is_unmet)
-    }
 }
 
 #[derive(Default)]
 pub(in crate::engine) struct Graph {
     waiters: BTreeMap<u64, Waiter>,
+    /// The waiters that are not futures. They are few.
+    threads: BTreeSet<u64>,
     /// Pool, activity and waiter.
     holds: BTreeSet<(u64, Activity, u64)>,
 }
@@ -160,11 +61,13 @@ pub(in crate::engine) struct Graph {
 impl Graph {
     pub(super) fn insert(&mut self, id: u64, waiter: Waiter) {
         self.holds.extend(waiter.holds.iter().map(|&(of, activity)| (of.pool, activity, id)));
+        self.threads.extend((!waiter.is_future()).then_some(id));
         self.waiters.insert(id, waiter);
     }
 
     pub(super) fn remove(&mut self, id: u64) -> Option<Waiter> {
         let waiter = self.waiters.remove(&id)?;
+        self.threads.remove(&id);
         for &(of, activity) in &waiter.holds {
             self.holds.remove(&(of.pool, activity, id));
         }
@@ -179,37 +82,40 @@ impl Graph {
         [first, last]: [Activity; 2],
     ) -> impl Iterator<Item = (Activity, u64, bool)> {
         let holds = self.holds.range((pool.pool, first, 0)..=(pool.pool, last, u64::MAX));
-        holds.map(|&(_, activity, id)| (activity, id, self.waiters[&id].kind == Kind::Future))
+        holds.map(|&(_, activity, id)| (activity, id, !self.threads.contains(&id)))
     }
 
-    /// If the waiter `start` is in a circle or waits for one, gives one waiter the remedy, and says
-    /// whom to wake. A future that only seems to be in one gets an alarm from `set_alarm`.
+    /// If the waiter `start` is in a circle or waits for one, gives out remedies, and says whom to wake.
+    /// A future cannot look again by itself, so if that is needed it gets an alarm from `set_alarm`.
     pub(super) fn break_circle(
         &mut self,
         start: u64,
         look: Look,
         set_alarm: fn(u64) -> Arc<dyn Alarm>,
-    ) -> Option<(u64, Arc<Waker>)> {
-        match self.find_circle(start, look)? {
-            Circle::Certain(id, remedy) => {
-                let waiter = self.waiters.get_mut(&id)?;
-                waiter.remedy.get_or_insert(remedy);
-                Some((id, Arc::clone(&waiter.waker)))
-            }
-            Circle::Possible(futures) => {
-                for id in futures {
-                    self.waiters.get_mut(&id)?.alarm.get_or_insert_with(|| set_alarm(id));
+    ) -> Vec<(u64, Arc<Waker>)> {
+        let remedies = match self.find_circle(start, look) {
+            None => return Vec::new(),
+            Some(Circle::Certain(id, remedy)) => vec![(id, remedy)],
+            Some(Circle::Possible(futures)) => {
+                if let Some(waiter) = self.waiters.get_mut(&start).filter(|it| it.is_future()) {
+                    waiter.alarm.get_or_insert_with(|| set_alarm(start));
                 }
-                None
+                futures.into_iter().map(|id| (id, Remedy::Confirm)).collect()
             }
-        }
+        };
+        let give = |(id, remedy)| {
+            let waiter = self.waiters.get_mut(&id)?;
+            waiter.remedy.get_or_insert(remedy);
+            Some((id, Arc::clone(&waiter.waker)))
+        };
+        remedies.into_iter().filter_map(give).collect()
     }
 
     /// The pools are locked one after another, which is enough: no waiter can leave meanwhile, and so
     /// a circle stays one.
     fn find_circle(&self, start: u64, look: Look) -> Option<Circle> {
-        let holds = &self.waiters.get(&start)?.holds;
-        let (has_lasted, now) = (look == Look::HasLasted, Time::now());
+        let first = self.waiters.get(&start)?;
+        let (holds, is_future, now) = (&first.holds, first.is_future(), Time::now());
         // Each waiter that has been reached, and the one from which it was.
         let (mut open, mut reached) = (vec![start], BTreeMap::new());
         let (mut remedies, mut is_guess, mut last) = (Vec::new(), false, start);
@@ -224,12 +130,10 @@ impl Graph {
                 reached.insert(start, id);
                 continue;
             }
-            // An idle pool needs that too, so it does not matter what its other futures wait for.
-            let holds_pool =
-                || holds.iter().any(|it| it.0 == waiter.engine.id() && it.1 != Activity::Foreign);
-            if has_lasted && matches!(waiter.goal, Goal::Idle) && holds_pool() {
-                reached.insert(start, id);
-                continue;
+            // A pool may have a million futures, and each would follow all the others. The thread that
+            // waits for the pool is in that circle too, and finds it.
+            if is_future && look != Look::BeforeRemedy && matches!(waiter.goal, Goal::Idle) {
+                return None;
             }
             let is_recent = |&at: &Time| look == Look::Again && now.since(at) < NOTE_LASTS;
             let noted = waiter.progress_seen.get().filter(is_recent);
@@ -240,9 +144,11 @@ impl Graph {
                 }
                 return None;
             };
-            is_guess |=
-                stuck.is_guess || waiter.kind == Kind::Future && !(has_lasted && id == start);
-            let last_resort = (waiter.kind != Kind::Scope).then_some(Remedy::GiveUp);
+            is_guess |= stuck.is_guess;
+            let last_resort = match waiter.goal {
+                Goal::Idle => Some(Remedy::Return),
+                _ => (!matches!(waiter.kind, Kind::Scope)).then_some(Remedy::GiveUp),
+            };
             remedies.extend(stuck.remedy.or(last_resort).map(|remedy| (id, remedy)));
             for other in stuck.waiters {
                 if let Entry::Vacant(entry) = reached.entry(other) {
@@ -260,13 +166,15 @@ impl Graph {
                 Some(Circle::Certain(self.host(id, &engine), Remedy::Run(engine, task)))
             }
             (id, Remedy::Enter) => Some(Circle::Certain(id, Remedy::Enter)),
-            // The others cost work or give an error, which a guess does not justify.
-            (id, remedy) if !is_guess && (!has_lasted || id == start) => {
-                Some(Circle::Certain(id, remedy))
-            }
-            _ => {
-                let is_future = |id: &u64| self.waiters[id].kind == Kind::Future;
-                Some(Circle::Possible(reached.into_keys().filter(is_future).collect()))
+            // The others cost work or end a wait early, which a guess does not justify.
+            _ if is_guess => None,
+            (id, remedy) => {
+                let futures = reached.into_keys().filter_map(|id| match self.waiters[&id].kind {
+                    Kind::Future(evidence) => Some((id, evidence)),
+                    Kind::Thread | Kind::Scope => None,
+                });
+                let to_ask = evidence::whom_to_ask(&futures.collect::<Vec<_>>(), now);
+                Some(to_ask.map_or(Circle::Certain(id, remedy), Circle::Possible))
             }
         }
     }
@@ -322,10 +230,7 @@ impl Graph {
                 },
                 _ => false,
             };
-            self.waiters
-                .iter()
-                .find(|(_, it)| it.kind != Kind::Future && joins_it(it))
-                .map(|(&id, _)| id)
+            self.threads.iter().copied().find(|id| joins_it(&self.waiters[id]))
         };
         let mut joiners = iter::successors(Some(id), joiner_of).take(16);
         joiners.find(|id| self.waiters[id].home == Some(engine.id())).unwrap_or(id)

@@ -6,6 +6,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::circles::{self, Goal, Kind, Remedy, Waiting};
+use super::evidence::Evidence;
 use super::graph::Look;
 use super::idle::BlockedOnPool;
 use crate::engine::end;
@@ -110,7 +111,7 @@ fn wait_as<T>(
                 }
                 Some(Remedy::Withdraw(task)) => _ = withdraw(engine, &task),
                 Some(Remedy::GiveUp) => return Poll::Ready(Err(Deadlock)),
-                Some(Remedy::Enter) | None => {}
+                Some(Remedy::Confirm | Remedy::Enter | Remedy::Return) | None => {}
             }
             if let Poll::Ready(result) = poll(waker) {
                 return Poll::Ready(Ok(result));
@@ -132,7 +133,7 @@ fn wait_as<T>(
 
 /// The wait of a future that a task polls, for instance with an executor's `block_on`.
 #[derive(Default)]
-pub(crate) struct Awaiting(Option<Box<Waiting>>);
+pub(crate) struct Awaiting(Option<Box<(Waiting, Evidence)>>);
 
 impl Awaiting {
     /// Comes after each poll of a handle that is still pending.
@@ -142,14 +143,22 @@ impl Awaiting {
         task: TaskRef,
         waker: &Waker,
     ) -> Result<(), Deadlock> {
-        let enter = |look| {
-            Waiting::enter(engine, Goal::Task(vec![task.clone()]), waker, Kind::Future, look)
+        let (remedy, evidence) = self.0.take().map(|it| (it.0.end(), it.1)).unzip();
+        if !context::works_for(|_| true) {
+            return Ok(());
+        }
+        let mut evidence = evidence.unwrap_or_else(Evidence::new);
+        let enter = |evidence, look| {
+            let goal = Goal::Task(vec![task.clone()]);
+            Waiting::enter(engine, goal, waker, Kind::Future(evidence), look)
         };
-        // The handle may have lain unused since the remedy was given, or have gone to another thread.
-        // So one that costs work or gives an error needs a circle that is there now.
-        let remedy = self.0.take().and_then(|it| it.end()).and_then(|remedy| match remedy {
-            Remedy::Run(..) | Remedy::Enter => Some(remedy),
-            _ => enter(Look::HasLasted)?.end(),
+        let remedy = remedy.flatten().and_then(|remedy| {
+            evidence.confirm();
+            // The handle may have lain unused since the remedy was given, or have gone to another task.
+            match remedy {
+                Remedy::Confirm => None,
+                _ => enter(evidence, Look::BeforeRemedy)?.end(),
+            }
         });
         match remedy {
             Some(Remedy::Run(engine, task)) => {
@@ -159,13 +168,11 @@ impl Awaiting {
             Some(Remedy::Withdraw(task)) => _ = withdraw(engine, &task),
             // A task may do other work beside this future, which an excuse would lose in silence.
             Some(Remedy::GiveUp | Remedy::Excuse(..)) => return Err(Deadlock),
-            Some(Remedy::Enter) | None => {}
+            Some(Remedy::Confirm | Remedy::Enter | Remedy::Return) | None => {}
         }
-        if context::works_for(|_| true) {
-            self.0 = enter(Look::First).map(Box::new);
-        }
+        self.0 = enter(evidence, Look::First).map(|waiting| Box::new((waiting, evidence)));
         // The remedy is left to the next poll, since a single poll is only a look.
-        if self.0.as_deref().is_some_and(Waiting::has_remedy) {
+        if self.0.as_ref().is_some_and(|it| it.0.has_remedy()) {
             waker.wake_by_ref();
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! Following one waiter's goal through its pool, to the waiters that it depends on.
 
-use super::graph::{Goal, Graph, Remedy};
+use super::graph::Graph;
+use super::waiter::{Goal, Remedy};
 use crate::clock::Time;
 use crate::engine::running::context::{self, Activity};
 use crate::engine::state::{Among, Locked, Role, Source};
