@@ -337,7 +337,7 @@ fn the_start_hook_of_a_thread_that_steals_can_shut_down() {
 }
 
 #[test]
-fn a_thread_whose_start_hook_keeps_panicking_hides_no_circle() {
+fn a_thread_whose_start_hook_keeps_panicking_hides_no_circle_and_holds_up_no_exit() {
     watchdog(|| {
         let hook = || {
             if thread::current().name() == Some("cpu-3") {
@@ -353,5 +353,7 @@ fn a_thread_whose_start_hook_keeps_panicking_hides_no_circle() {
             cpu.submit(move || if is_stolen { stolen(submit) } else { submit() }).unwrap()
         });
         tasks.into_iter().for_each(|task| task.join().unwrap());
+        let report = registry.shutdown_all();
+        assert!(!report.is_cleaning_up() && report.elapsed() < SLACK, "{report}");
     });
 }

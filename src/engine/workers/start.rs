@@ -150,11 +150,12 @@ fn start_rayon(mut locked: Locked<'_>) {
         let body = move |has_started: bool| {
             // No task runs before all threads are there. If one is refused, `workers` is emptied.
             is_decided.wait(None);
-            if has_started {
-                enter(own, builder);
-            } else if let Some(worker) = take_worker(number) {
+            if !has_started && let Some(worker) = take_worker(number) {
                 Locked::new(&own).workers.remove(worker.index);
             }
+            // One whose start hook never returned comes here when the pool has stopped. It enters all
+            // the same, since rayon's threads leave only when each has answered its probes.
+            enter(own, builder);
         };
         let worker = indices.get(number).map(|&index| as_worker(engine, index, setup.clone()));
         thread.spawn(worker.as_ref().unwrap_or(&setup), (engine.name(), number), pause, body)?;
