@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::error::Fault;
 
-/// A connection. It is made, used and dropped on the store's thread, and no call to it takes more
-/// than about three seconds.
+/// A connection. It is made, used and dropped on one thread. No call to it takes more than about
+/// three seconds, except in the modes `Report` and `Migrate`.
 pub(super) trait Database {
     fn dialect(&self) -> &'static Dialect;
 
@@ -19,22 +19,14 @@ pub(super) trait Database {
     /// its error.
     fn execute(&mut self, sql: &'static str, params: &[Param<'_>]) -> Result<(), Fault>;
 
-    fn query(
+    /// Runs the queries in order and in one round trip, and gives each row with the index of its
+    /// query. `commits` says that only `commit` will follow, so that it can go with them.
+    fn query_all(
         &mut self,
-        sql: &'static str,
-        params: &[Param<'_>],
-        each: &mut dyn FnMut(&dyn Row),
+        queries: &[Query<'_>],
+        commits: bool,
+        each: &mut dyn FnMut(usize, &dyn Row),
     ) -> Result<(), Fault>;
-
-    /// A query that ends its transaction, so that the commit can go with it.
-    fn last_query(
-        &mut self,
-        sql: &'static str,
-        params: &[Param<'_>],
-        each: &mut dyn FnMut(&dyn Row),
-    ) -> Result<(), Fault> {
-        self.query(sql, params, each)
-    }
 
     fn commit(&mut self) -> Result<(), Fault>;
 
@@ -69,10 +61,23 @@ pub(super) enum Mode {
     Write,
     /// It is on disk when the commit returns.
     Synced,
+    /// It reads, may sort, and may take minutes. It belongs on a connection of its own.
+    #[allow(dead_code)]
+    Report,
+    /// It is synced, and may take any time. But it waits only briefly for a lock, since all who need
+    /// that table wait behind it. It then fails with a fault that can be repeated.
+    Migrate,
+}
+
+/// A statement whose rows are wanted.
+pub(super) struct Query<'a> {
+    pub(super) sql: &'static str,
+    pub(super) params: Vec<Param<'a>>,
 }
 
 /// A statement's parameter. All lists in a statement have one length, and the statement acts once
 /// for each position. Text is in bytes because SQLite lets other programs store any.
+#[derive(Clone)]
 pub(super) enum Param<'a> {
     Int(i64),
     Text(&'a str),

@@ -10,7 +10,7 @@ pub(super) fn migrate(database: &mut dyn Database) -> Result<(), Fault> {
     if transaction(database, Mode::Read, format)? == migrations.len() {
         return Ok(());
     }
-    transaction(database, Mode::Synced, |tables| {
+    transaction(database, Mode::Migrate, |tables| {
         if let Some(lock) = tables.sql.lock_migration {
             tables.database.execute(lock, &[])?;
         }

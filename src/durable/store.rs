@@ -219,7 +219,7 @@ fn database_at(address: &Path) -> Result<Box<dyn Database>, Fault> {
         || ["sqlite:", "file:", "postgres:", "postgresql:"].iter().any(|it| text.starts_with(it));
     let reason = match &*text {
         #[cfg(feature = "postgres")]
-        url if is_url => return Ok(Box::new(super::postgres::Postgres::open(url)?)),
+        url if is_url => return Ok(Box::new(super::postgres::Postgres::open(url, true)?)),
         _ if is_url => "a postgres:// URL needs the feature `postgres`",
         _ if is_other => "it must be the path of a file, or a postgres:// URL",
         "" | ":memory:" => "it must name a file, since tasks in memory would not survive a crash",

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::database::{Database, Dialect, Mode, Param, Row};
+use super::database::{Database, Dialect, Mode, Param, Query, Row};
 use super::error::Fault;
 use super::record::{NewRecord, Record, State, Update};
 use super::stats::{DeadLetter, QueueStats};
@@ -76,7 +76,8 @@ impl Tables<'_> {
         read: impl Fn(&dyn Row) -> T,
     ) -> Result<Vec<T>, Fault> {
         let mut rows = Vec::new();
-        self.database.query(sql, params, &mut |row| rows.push(read(row)))?;
+        let query = Query { sql, params: params.to_vec() };
+        self.database.query_all(&[query], false, &mut |_, row| rows.push(read(row)))?;
         Ok(rows)
     }
 
@@ -125,8 +126,8 @@ impl Tables<'_> {
         let mut params = new_columns(&[task]);
         params.push(Param::Int(owner));
         let mut id = None;
-        self.database
-            .last_query(self.sql.insert_claimed, &params, &mut |row| id = Some(row.int(0)))?;
+        let query = Query { sql: self.sql.insert_claimed, params };
+        self.database.query_all(&[query], true, &mut |_, row| id = Some(row.int(0)))?;
         Ok(id)
     }
 

@@ -3,6 +3,7 @@
 //! The client is async, so that each wait has a time limit and several statements share a round
 //! trip. Its runtime belongs to the store's thread, and runs only while that thread waits for it.
 
+mod call;
 mod pooler;
 mod session;
 mod statements;
@@ -14,30 +15,38 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-use session::{Call, Session};
+use call::Call;
+use session::Session;
 pub(super) use statements::DIALECT;
 use tokio::runtime::{self, Runtime};
 use tokio::sync::Notify;
 use tokio::time::{timeout, timeout_at};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 use url::Target;
 
-use super::database::{Database, Dialect, Mode, Param, Row};
+use super::database::{Database, Dialect, Mode, Param, Query, Row};
 use super::error::{Error, Fault};
 use crate::sync::Mutex;
 
 /// A server that takes longer to answer is given up, and the next transaction connects afresh.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The most statements that wait to be sent together. Each can hold megabytes.
-const PIPELINE: usize = 4;
+/// The same for a `Mode::Report`, which the server ends after five minutes.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(5 * 60 + 3);
+
+/// Statements wait to be sent together until their parameters have this many bytes.
+const MAX_UNSENT_BYTES: usize = 1 << 20;
 
 pub(super) struct Postgres {
     target: Target,
     session: Option<Session>,
-    /// The transaction that has begun, until the server is told of it.
-    unsent_begin: Option<Mode>,
-    unsent: Vec<Call>,
+    listens: bool,
+    /// The mode of the latest transaction.
+    mode: Mode,
+    /// Whether a transaction has begun, and the server has not been told of it.
+    is_begin_unsent: bool,
+    unsent: Vec<Call<'static>>,
     /// Whether the server has a transaction open.
     is_in_transaction: bool,
     interruption: Option<Instant>,
@@ -46,12 +55,15 @@ pub(super) struct Postgres {
 }
 
 impl Postgres {
-    pub(super) fn open(url: &str) -> Result<Self, Fault> {
+    /// It connects at the first transaction. Only if it `listens` does `wait` hear of other stores.
+    pub(super) fn open(url: &str, listens: bool) -> Result<Self, Fault> {
         let runtime = runtime::Builder::new_current_thread().enable_all().build();
         Ok(Self {
             target: url::parse(url)?,
             session: None,
-            unsent_begin: None,
+            listens,
+            mode: Mode::Read,
+            is_begin_unsent: false,
             unsent: Vec::new(),
             is_in_transaction: false,
             interruption: None,
@@ -68,7 +80,7 @@ impl Postgres {
 
     fn connect(&self) -> Result<Session, Fault> {
         let limit = self.limit(self.target.timeout);
-        let connecting = Session::connect(&self.target, &self.wakeup);
+        let connecting = Session::connect(&self.target, self.listens, &self.wakeup);
         let error = match self.runtime.block_on(async { timeout(limit, connecting).await }) {
             Ok(Ok(session)) if session.is_utf8() => return Ok(session),
             Ok(Ok(_)) => Error::Refused("its encoding is not UTF8".into()),
@@ -78,28 +90,43 @@ impl Postgres {
         Err(Fault { can_repeat: matches!(error, Error::Unavailable(_)), error })
     }
 
-    /// Sends all that is unsent, and then the script `after`. Returns the rows of the last statement.
-    fn send(&mut self, after: Option<&str>) -> Result<Vec<tokio_postgres::Row>, Fault> {
-        let (calls, limit) = (mem::take(&mut self.unsent), self.limit(ANSWER_TIMEOUT));
+    /// Sends all that is unsent, the queries, and the script `after`. Returns each query's rows.
+    fn send(
+        &mut self,
+        queries: &[Query<'_>],
+        after: Option<&str>,
+    ) -> Result<Vec<Vec<tokio_postgres::Row>>, Fault> {
+        let mut calls: Vec<Call<'_>> = mem::take(&mut self.unsent);
+        let deferred = calls.len();
+        calls.extend(queries.iter().map(|query| Call::borrowing(query.sql, &query.params)));
+        let limit = self.limit(match self.mode {
+            Mode::Read | Mode::Write | Mode::Synced => ANSWER_TIMEOUT,
+            Mode::Report => REPORT_TIMEOUT,
+            Mode::Migrate => Duration::MAX,
+        });
         let Some(session) = &mut self.session else {
             return Err(Error::unavailable("the connection is closed").into());
         };
         let is_commit = after == Some("COMMIT");
         let is_one_statement = is_commit && calls.len() <= 1;
-        let before = self.unsent_begin.take().and_then(|it| session.opening(it, is_one_statement));
+        let mut before = None;
+        if mem::take(&mut self.is_begin_unsent) {
+            before = session.opening(self.mode, is_one_statement);
+        }
         self.is_in_transaction |= before.is_some();
         let after = after.filter(|_| !is_commit || self.is_in_transaction);
 
-        let sending = session.send(before.as_deref(), &calls, after);
+        let sending = session.send(self.mode, before.as_deref(), &calls, after);
         match self.runtime.block_on(async { timeout(limit, sending).await }) {
-            Ok(Ok(rows)) => {
+            Ok(Ok(mut rows)) => {
                 self.is_in_transaction &= !is_commit;
-                Ok(rows)
+                Ok(rows.split_off(deferred))
             }
             Ok(Err(error)) => {
-                let error = classify(&error);
                 // A commit that got no answer may have happened.
-                let can_repeat = !is_commit && matches!(error, Error::Unavailable(_));
+                let is_undone = !is_commit || has_rolled_back(&error);
+                let error = classify(&error);
+                let can_repeat = is_undone && matches!(error, Error::Unavailable(_));
                 Err(Fault { error, can_repeat })
             }
             Err(_) => {
@@ -120,44 +147,34 @@ impl Database for Postgres {
             self.session = None;
             self.session = Some(self.connect()?);
         }
-        (self.unsent_begin, self.is_in_transaction) = (Some(mode), false);
+        (self.mode, self.is_begin_unsent, self.is_in_transaction) = (mode, true, false);
         Ok(())
     }
 
     fn script(&mut self, sql: &'static str) -> Result<(), Fault> {
-        self.send(Some(sql)).map(drop)
+        self.send(&[], Some(sql)).map(drop)
     }
 
     fn execute(&mut self, sql: &'static str, params: &[Param<'_>]) -> Result<(), Fault> {
-        if self.unsent.len() >= PIPELINE {
-            self.send(None)?;
+        if self.unsent.iter().map(Call::owned_bytes).sum::<usize>() >= MAX_UNSENT_BYTES {
+            self.send(&[], None)?;
         }
-        self.unsent.push(Call::new(sql, params));
+        let call = Call::owning(sql, params).map_err(|error| Error::Refused(error.to_string()))?;
+        self.unsent.push(call);
         Ok(())
     }
 
-    fn query(
+    fn query_all(
         &mut self,
-        sql: &'static str,
-        params: &[Param<'_>],
-        each: &mut dyn FnMut(&dyn Row),
+        queries: &[Query<'_>],
+        commits: bool,
+        each: &mut dyn FnMut(usize, &dyn Row),
     ) -> Result<(), Fault> {
-        self.unsent.push(Call::new(sql, params));
-        for row in self.send(None)? {
-            each(&row);
-        }
-        Ok(())
-    }
-
-    fn last_query(
-        &mut self,
-        sql: &'static str,
-        params: &[Param<'_>],
-        each: &mut dyn FnMut(&dyn Row),
-    ) -> Result<(), Fault> {
-        self.unsent.push(Call::new(sql, params));
-        for row in self.send(Some("COMMIT"))? {
-            each(&row);
+        let results = self.send(queries, commits.then_some("COMMIT"))?;
+        for (index, rows) in results.iter().enumerate() {
+            for row in rows {
+                each(index, row);
+            }
         }
         Ok(())
     }
@@ -171,7 +188,7 @@ impl Database for Postgres {
 
     fn rollback(&mut self) {
         self.unsent.clear();
-        self.unsent_begin = None;
+        self.is_begin_unsent = false;
         if self.is_in_transaction && self.script("ROLLBACK").is_err() {
             self.session = None;
         }
@@ -232,6 +249,11 @@ impl Row for tokio_postgres::Row {
 
 fn silence(limit: Duration) -> Error {
     Error::unavailable(format!("no answer within {limit:.1?}"))
+}
+
+/// Whether the server has said that it undid the transaction, for a lock or a deadlock.
+fn has_rolled_back(error: &tokio_postgres::Error) -> bool {
+    matches!(error.code(), Some(&SqlState::LOCK_NOT_AVAILABLE | &SqlState::T_R_DEADLOCK_DETECTED))
 }
 
 fn classify(error: &tokio_postgres::Error) -> Error {

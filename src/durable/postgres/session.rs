@@ -8,15 +8,16 @@ use std::collections::HashMap;
 use std::future::poll_fn;
 use std::sync::Arc;
 
-use futures::future::{OptionFuture, join_all, join3};
+use futures::future::join_all;
+use futures::{FutureExt, TryFutureExt, TryStreamExt};
 use tokio::task::JoinHandle;
 use tokio_postgres::config::SslMode;
-use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client, Error, Row, Statement};
 
+use super::call::Call;
 use super::url::Target;
 use super::{Wakeup, pooler};
-use crate::durable::database::{Mode, Param};
+use crate::durable::database::Mode;
 
 /// The server gives up on a statement before we give up on the server. It also ends the transaction
 /// of a frozen client, whose locks would otherwise hold up the other replicas.
@@ -36,30 +37,21 @@ const PLANS: [&str; 6] = [
     "jit = off",
 ];
 
-/// A statement with its parameters, ready to be sent.
-pub(super) struct Call {
-    sql: &'static str,
-    params: Vec<(Box<dyn ToSql + Sync>, Type)>,
-}
+/// A report's filters are optional, so it is planned for the values that it has.
+const REPORT: [&str; 3] =
+    ["statement_timeout = '5min'", "enable_sort = on", "plan_cache_mode = auto"];
 
-impl Call {
-    pub(super) fn new(sql: &'static str, params: &[Param<'_>]) -> Self {
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        let params = params.iter().map(|param| -> (Box<dyn ToSql + Sync>, Type) {
-            match param {
-                Param::Int(value) => (Box::new(*value), Type::INT8),
-                Param::Text(value) => (Box::new(value.to_string()), Type::TEXT),
-                Param::Set(ids) => (Box::new(ids.to_vec()), Type::INT8_ARRAY),
-                Param::Ints(list) => (Box::new(list.clone()), Type::INT8_ARRAY),
-                Param::Texts(list) => {
-                    let list: Vec<_> = list.iter().map(|item| item.map(text)).collect();
-                    (Box::new(list), Type::TEXT_ARRAY)
-                }
-            }
-        });
-        Self { sql, params: params.collect() }
-    }
-}
+const MIGRATION: [&str; 9] = [
+    "statement_timeout = 0",
+    "lock_timeout = 500",
+    "enable_seqscan = DEFAULT",
+    "enable_bitmapscan = DEFAULT",
+    "enable_hashjoin = DEFAULT",
+    "enable_mergejoin = DEFAULT",
+    "enable_sort = DEFAULT",
+    "jit = DEFAULT",
+    "plan_cache_mode = DEFAULT",
+];
 
 pub(super) struct Session {
     client: Client,
@@ -73,7 +65,11 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) async fn connect(target: &Target, wakeup: &Arc<Wakeup>) -> Result<Self, Error> {
+    pub(super) async fn connect(
+        target: &Target,
+        listens: bool,
+        wakeup: &Arc<Wakeup>,
+    ) -> Result<Self, Error> {
         let Target { config, tls, .. } = target;
         let (client, mut connection) = match config.connect(tls.clone()).await {
             // Under `prefer`, libpq also tries again without TLS if the handshake failed or the
@@ -114,8 +110,10 @@ impl Session {
             let mut script: String = settings.map(|setting| format!("SET {setting};")).collect();
             // A value that the session has set stays when the server's default changes.
             script += "SELECT set_config('synchronous_commit', coalesce(
-                           nullif(current_setting('synchronous_commit'), 'off'), 'on'), false);
-                       LISTEN pool_factory";
+                           nullif(current_setting('synchronous_commit'), 'off'), 'on'), false);";
+            if listens {
+                script += "LISTEN pool_factory";
+            }
             session.client.batch_execute(&script).await?;
             session.syncs_by_default = true;
         }
@@ -138,52 +136,72 @@ impl Session {
         let mut script = String::from("BEGIN ISOLATION LEVEL READ COMMITTED");
         let sync = match mode {
             Mode::Write => Some("synchronous_commit = off"),
-            Mode::Synced if !self.syncs_by_default => Some("synchronous_commit = on"),
-            Mode::Synced | Mode::Read => None,
+            Mode::Synced | Mode::Migrate if !self.syncs_by_default => {
+                Some("synchronous_commit = on")
+            }
+            _ => None,
+        };
+        let special: &[&str] = match mode {
+            Mode::Report => &REPORT,
+            Mode::Migrate => &MIGRATION,
+            Mode::Read | Mode::Write | Mode::Synced => &[],
         };
         let local = TIMEOUTS.into_iter().chain(PLANS).filter(|_| !self.is_direct);
-        for setting in local.chain(sync) {
+        for setting in local.chain(sync).chain(special.iter().copied()) {
             script.extend(["; SET LOCAL ", setting]);
         }
         Some(script)
     }
 
     /// Sends a script, the calls and another script without waiting in between. Returns the rows of
-    /// the last call. After an error the server skips the rest, and a `COMMIT` rolls back.
+    /// each call. After an error the server skips the rest, and a `COMMIT` rolls back.
     pub(super) async fn send(
         &mut self,
+        mode: Mode,
         before: Option<&str>,
-        calls: &[Call],
+        calls: &[Call<'_>],
         after: Option<&str>,
-    ) -> Result<Vec<Row>, Error> {
-        for Call { sql, params } in calls {
-            if self.is_direct && !self.prepared.contains_key(sql) {
-                let types: Vec<_> = params.iter().map(|(_, kind)| kind.clone()).collect();
-                self.prepared.insert(sql, self.client.prepare_typed(sql, &types).await?);
-            }
+    ) -> Result<Vec<Vec<Row>>, Error> {
+        // A prepared statement keeps its plan, and the other modes have planner settings of their own.
+        let prepares = self.is_direct && matches!(mode, Mode::Read | Mode::Write | Mode::Synced);
+        if prepares {
+            self.prepare(calls).await?;
         }
-        let script =
-            |sql: Option<_>| OptionFuture::from(sql.map(|it| self.client.batch_execute(it)));
+        let script = |sql| self.client.batch_execute(sql).map_ok(|()| None).left_future();
+        let calls = calls.iter().map(|call| self.query(call, prepares).map_ok(Some).right_future());
         // Each request is queued when it is first polled, and these are first polled in order.
-        let calls = join_all(calls.iter().map(|call| self.query(call)));
-        let (before, results, after) = join3(script(before), calls, script(after)).await;
-        before.transpose()?;
-        let rows = results.into_iter().try_fold(Vec::new(), |_, rows| rows)?;
-        after.transpose()?;
-        Ok(rows)
+        let requests = before.map(script).into_iter().chain(calls).chain(after.map(script));
+        join_all(requests).await.into_iter().filter_map(Result::transpose).collect()
     }
 
-    async fn query(&self, Call { sql, params }: &Call) -> Result<Vec<Row>, Error> {
-        match self.prepared.get(sql) {
-            Some(statement) => {
-                let values: Vec<_> = params.iter().map(|(value, _)| &**value).collect();
-                self.client.query(statement, &values).await
-            }
-            None => {
-                let typed = params.iter().map(|(value, kind)| (&**value, kind.clone()));
-                self.client.query_typed(sql, &typed.collect::<Vec<_>>()).await
+    /// Prepares the statements that are new, in one round trip.
+    async fn prepare(&mut self, calls: &[Call<'_>]) -> Result<(), Error> {
+        let mut new: Vec<&Call<'_>> = Vec::new();
+        for call in calls {
+            if !self.prepared.contains_key(call.sql) && new.iter().all(|it| it.sql != call.sql) {
+                new.push(call);
             }
         }
+        let client = &self.client;
+        let statements = join_all(new.iter().map(|call| async move {
+            let types: Vec<_> = call.params.iter().map(|(_, kind)| kind.clone()).collect();
+            client.prepare_typed(call.sql, &types).await
+        }));
+        for (call, statement) in new.iter().zip(statements.await) {
+            self.prepared.insert(call.sql, statement?);
+        }
+        Ok(())
+    }
+
+    async fn query(&self, call: &Call<'_>, is_prepared: bool) -> Result<Vec<Row>, Error> {
+        let rows = if is_prepared {
+            let values = call.params.iter().map(|(value, _)| value);
+            self.client.query_raw(&self.prepared[call.sql], values).await?
+        } else {
+            let typed = call.params.iter().map(|(value, kind)| (value, kind.clone()));
+            self.client.query_typed_raw(call.sql, typed).await?
+        };
+        rows.try_collect().await
     }
 }
 

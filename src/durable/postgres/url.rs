@@ -93,6 +93,9 @@ pub(super) fn parse(url: &str) -> Result<Target, Error> {
         Some(_) => return Err(invalid("connect_timeout must be a number of seconds above 0")),
     };
     config.connect_timeout(for_each_host);
+    // Reports and migrations wait long for their answers, so TCP must notice a dead network.
+    config.keepalives_idle(Duration::from_secs(5)).keepalives_interval(Duration::from_secs(1));
+    config.keepalives_retries(5).tcp_user_timeout(Duration::from_secs(10));
     let timeout = for_each_host.saturating_mul(config.get_hosts().len() as u32);
 
     // libpq ignores `sslmode` on a Unix socket.

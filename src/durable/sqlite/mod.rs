@@ -19,7 +19,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 pub(super) use statements::DIALECT;
 
-use super::database::{Database, Dialect, Mode, Param, Row};
+use super::database::{Database, Dialect, Mode, Param, Query, Row};
 use super::error::{Error, Fault};
 use crate::contain::log;
 use crate::sync::{Parker, park};
@@ -71,54 +71,6 @@ impl Sqlite {
         Ok(Self { connection, file, is_syncing: true, lock: None, parker: Parker::new() })
     }
 
-    fn lock_path(&self, owner: i64) -> PathBuf {
-        let mut path = self.file.path().as_os_str().to_owned();
-        path.push(format!("-owner-{owner:016x}"));
-        path.into()
-    }
-}
-
-/// The "WAL-reset bug" was fixed in 3.51.3, and in the patch releases 3.44.6 and 3.50.7.
-fn has_wal_reset_bug(version: i32) -> bool {
-    !matches!(version, 3_051_003..|3_044_006..3_045_000| 3_050_007..3_051_000)
-}
-
-/// Tries for about a second. SQLite's own handler backs off to 100 ms, and so would seldom find the
-/// short gaps between the transactions of a busy process.
-fn wait_for_lock(tries: i32) -> bool {
-    thread::sleep(Duration::from_micros(if tries < 100 { 100 } else { 2000 }));
-    tries < 600
-}
-
-impl Database for Sqlite {
-    fn dialect(&self) -> &'static Dialect {
-        &DIALECT
-    }
-
-    fn begin(&mut self, mode: Mode) -> Result<(), Fault> {
-        if mode == Mode::Read {
-            return self.execute("BEGIN", &[]);
-        }
-        let must_sync = mode == Mode::Synced;
-        if must_sync != self.is_syncing {
-            // A pragma acts when it is compiled, so it must not come from the cache.
-            self.script(match must_sync {
-                true => "PRAGMA synchronous = FULL",
-                false => "PRAGMA synchronous = NORMAL",
-            })?;
-            self.is_syncing = must_sync;
-        }
-        self.execute("BEGIN IMMEDIATE", &[])
-    }
-
-    fn script(&mut self, sql: &'static str) -> Result<(), Fault> {
-        Ok(self.connection.execute_batch(sql)?)
-    }
-
-    fn execute(&mut self, sql: &'static str, params: &[Param<'_>]) -> Result<(), Fault> {
-        self.query(sql, params, &mut |_| ())
-    }
-
     fn query(
         &mut self,
         sql: &'static str,
@@ -152,6 +104,66 @@ impl Database for Sqlite {
             while let Some(row) = rows.next()? {
                 each(row);
             }
+        }
+        Ok(())
+    }
+
+    fn lock_path(&self, owner: i64) -> PathBuf {
+        let mut path = self.file.path().as_os_str().to_owned();
+        path.push(format!("-owner-{owner:016x}"));
+        path.into()
+    }
+}
+
+/// The "WAL-reset bug" was fixed in 3.51.3, and in the patch releases 3.44.6 and 3.50.7.
+fn has_wal_reset_bug(version: i32) -> bool {
+    !matches!(version, 3_051_003..|3_044_006..3_045_000| 3_050_007..3_051_000)
+}
+
+/// Tries for about a second. SQLite's own handler backs off to 100 ms, and so would seldom find the
+/// short gaps between the transactions of a busy process.
+fn wait_for_lock(tries: i32) -> bool {
+    thread::sleep(Duration::from_micros(if tries < 100 { 100 } else { 2000 }));
+    tries < 600
+}
+
+impl Database for Sqlite {
+    fn dialect(&self) -> &'static Dialect {
+        &DIALECT
+    }
+
+    fn begin(&mut self, mode: Mode) -> Result<(), Fault> {
+        if matches!(mode, Mode::Read | Mode::Report) {
+            return self.execute("BEGIN", &[]);
+        }
+        let must_sync = matches!(mode, Mode::Synced | Mode::Migrate);
+        if must_sync != self.is_syncing {
+            // A pragma acts when it is compiled, so it must not come from the cache.
+            self.script(match must_sync {
+                true => "PRAGMA synchronous = FULL",
+                false => "PRAGMA synchronous = NORMAL",
+            })?;
+            self.is_syncing = must_sync;
+        }
+        self.execute("BEGIN IMMEDIATE", &[])
+    }
+
+    fn script(&mut self, sql: &'static str) -> Result<(), Fault> {
+        Ok(self.connection.execute_batch(sql)?)
+    }
+
+    fn execute(&mut self, sql: &'static str, params: &[Param<'_>]) -> Result<(), Fault> {
+        self.query(sql, params, &mut |_| ())
+    }
+
+    fn query_all(
+        &mut self,
+        queries: &[Query<'_>],
+        _commits: bool,
+        each: &mut dyn FnMut(usize, &dyn Row),
+    ) -> Result<(), Fault> {
+        for (index, query) in queries.iter().enumerate() {
+            self.query(query.sql, &query.params, &mut |row| each(index, row))?;
         }
         Ok(())
     }
