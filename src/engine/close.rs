@@ -241,7 +241,9 @@ pub(crate) fn abandon(engine: &Arc<Engine>, was_quiet: bool) -> Leftovers {
     }
     for (id, slot) in state.slots.listed() {
         let is_abandoned = slot.excuse() != Some(Awaits::Drain);
-        if is_abandoned {
+        if is_abandoned && slot.task().is_some_and(|task| task.is_stored()) {
+            state.books.record_abandoned_stored();
+        } else if is_abandoned {
             state.books.record_abandoned(slot.site(), 1);
         }
         if let Some(task) = slot.task() {

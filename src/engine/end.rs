@@ -29,7 +29,10 @@ pub(super) fn simple_ending(ran: Ran, task: &Task) -> Option<Ending> {
 /// Ends a task that has run for the last time, and has left its slot.
 #[inline(always)]
 pub(super) fn finish(state: &mut PoolState, vacated: &Vacated, entry: Entry) -> Awaited {
-    count(state, entry, vacated.site);
+    match &vacated.task {
+        Some(task) if task.is_stored() => state.books.record_stored(entry),
+        _ => count(state, entry, vacated.site),
+    }
     vacated.task.as_ref().map_or(Awaited::No, |task| mark_ran(task, entry))
 }
 
@@ -91,13 +94,38 @@ pub(super) fn after_run(locked: &mut Locked<'_>, slot: SlotId, ran: Ran) {
                 locked.engine().note_panic_seen(task.site(), None);
             }
             let entry = entry(locked, ending);
-            locked.count(entry);
+            count_rescuable(locked, task, entry);
             locked.books.record_rescue(entry, task.is_stored());
             mark_ran(task, entry)
+        }
+        Ran::RetriedFromStore(ending) => {
+            let entry = entry(locked, ending);
+            locked.books.record_retry();
+            finish(locked, &vacated, entry)
+        }
+        Ran::ReturnedToStore => {
+            let entry = returned_to_store(locked.stage().period());
+            locked.books.record_rescue(entry, true);
+            finish(locked, &vacated, entry)
         }
     };
     locked.wake_handle(task, awaited);
     leave_key(locked, task);
+}
+
+/// How a stored task counts that has gone back to its database undone.
+fn returned_to_store(period: Period) -> Entry {
+    let ending = match period {
+        Period::Open | Period::Over => Ending::Withdrawn,
+        Period::Draining => Ending::Discarded,
+        Period::Cancelling => Ending::Overdue,
+    };
+    Entry { period, ending }
+}
+
+/// Counts a task whose work is safe, unless its rescue panics.
+fn count_rescuable(state: &mut PoolState, task: &Task, entry: Entry) {
+    if task.is_stored() { state.books.record_stored(entry) } else { state.count(entry) }
 }
 
 /// Sets the timer for a repeat's next run, unless it is to stop.
@@ -229,7 +257,7 @@ pub(super) fn drop_task(locked: &mut Locked<'_>, task: TaskRef, ending: Ending) 
         return repeat_or_stop(locked, task, ending != Ending::Withdrawn);
     }
     if task.has_rescue() {
-        locked.count(entry);
+        count_rescuable(locked, &task, entry);
     } else {
         count(locked, entry, task.site());
         locked.defer(UserCode::Discard(task.clone()));
@@ -276,7 +304,9 @@ pub(super) fn release(locked: &mut Locked<'_>, task: TaskRef, entry: Entry) {
         leave_key(locked, &task);
     } else {
         locked.rescues.book();
-        locked.books.note_rescue_pending(task.site());
+        if !task.is_stored() {
+            locked.books.note_rescue_pending(task.site());
+        }
         if is_drain { rescue_in_order(locked, task) } else { rescue_early(locked, task, was) }
     }
 
@@ -313,10 +343,13 @@ fn rescue_early(locked: &mut Locked<'_>, task: TaskRef, was: Place) {
 /// Notes that a booked rescue is over. If it panicked, the work is lost after all.
 pub(super) fn after_rescue(locked: &mut Locked<'_>, task: &Task, entry: Entry, has_returned: bool) {
     locked.rescues.note_return(task);
-    locked.books.note_rescue_over(task.site());
-    match has_returned {
-        true => locked.books.record_rescue(entry, task.is_stored()),
-        false => locked.books.note_unrescued(entry, task.site(), 1),
+    if !task.is_stored() {
+        locked.books.note_rescue_over(task.site());
+    }
+    if has_returned {
+        locked.books.record_rescue(entry, task.is_stored());
+    } else if !task.is_stored() {
+        locked.books.note_unrescued(entry, task.site(), 1);
     }
     begin_next_early_rescue(locked, task);
     leave_key(locked, task);

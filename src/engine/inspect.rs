@@ -14,7 +14,7 @@ use std::time::Duration;
 use super::state::{Engine, Locked, Slot, Timing, UserCode};
 use crate::clock::Time;
 use crate::error::RejectReason;
-use crate::job::{KeyId, SlotId};
+use crate::job::{KeyId, SlotId, StoredName};
 use crate::ledger::{Books, Ending, LostWork, PoolStats};
 use crate::spare;
 use crate::sync::atomic::Ordering;
@@ -57,6 +57,14 @@ pub struct RunningTask {
     pub age: Duration,
     /// What it last gave to [`task::set_label`](crate::task::set_label).
     pub label: Option<String>,
+    stored: Option<StoredName>,
+}
+
+impl RunningTask {
+    /// The name of its durable queue and its id there, if it comes from one.
+    pub fn stored_task(&self) -> Option<(&str, u64)> {
+        self.stored.as_ref().map(|stored| (&*stored.queue, stored.id))
+    }
 }
 
 /// The tasks that wait behind an earlier task of their [key](crate::TaskBuilder::key).
@@ -243,5 +251,6 @@ fn describe(slot: &mut Slot, now: Time) -> Option<RunningTask> {
     let name =
         |it: &std::thread::Thread| it.name().map_or_else(|| format!("{:?}", it.id()), String::from);
     let (thread, label) = (slot.thread().map(name), slot.label().map(String::from));
-    Some(RunningTask { site: slot.site()?, thread, age: slot.age(now), label })
+    let stored = slot.task().and_then(|task| task.body().stored_name()).cloned();
+    Some(RunningTask { site: slot.site()?, thread, age: slot.age(now), label, stored })
 }

@@ -23,7 +23,9 @@ pub(crate) use cell::{Cell, Joinable};
 pub use key::KeyId;
 pub(crate) use options::{Cadence, Options};
 pub use options::{Priority, Unfinished};
-pub(crate) use task::{Awaited, Body, Place, Resolution, SlotId, Taken, Task, TaskRef, TimeOf};
+pub(crate) use task::{
+    Awaited, Body, Place, Resolution, SlotId, StoredName, Taken, Task, TaskRef, TimeOf,
+};
 pub(crate) use token::{Callback, Clock};
 pub use token::{CancelGuard, CancelToken};
 pub(crate) use trace_context::TraceContext;

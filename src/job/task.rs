@@ -27,6 +27,17 @@ pub(crate) trait Body: Send + Sync {
 
     /// Drops the work or its result, unless another thread is using it.
     fn clear(&self) -> Taken;
+
+    fn stored_name(&self) -> Option<&StoredName> {
+        None
+    }
+}
+
+/// Which row of a durable queue a task is a copy of.
+#[derive(Clone, Debug)]
+pub(crate) struct StoredName {
+    pub(crate) queue: Arc<str>,
+    pub(crate) id: u64,
 }
 
 /// What [`Body::clear`] found.

@@ -64,6 +64,11 @@ pub(crate) enum Ran {
     Retry(Duration),
     /// It left the queue, and could not be run after all.
     Skipped(Ending),
+    /// A stored task has ended so for the pool, and its database will run it again.
+    #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(dead_code))]
+    RetriedFromStore(Ending),
+    /// A stored task has not been done, and is back in its database.
+    ReturnedToStore,
 }
 
 impl Ran {
@@ -71,7 +76,8 @@ impl Ran {
     pub(crate) fn ending(self) -> Ending {
         match self {
             Self::Ended(ending) | Self::Rescued(ending) | Self::Skipped(ending) => ending,
-            Self::Retry(_) => Ending::Failed,
+            Self::Retry(_) | Self::RetriedFromStore(_) => Ending::Failed,
+            Self::ReturnedToStore => Ending::Withdrawn,
         }
     }
 }

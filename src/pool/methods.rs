@@ -344,6 +344,11 @@ impl Pool {
         Self { engine }
     }
 
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(super) fn engine(&self) -> &Arc<Engine> {
+        &self.engine
+    }
+
     /// The name that it was asked for by.
     pub fn name(&self) -> &str {
         self.engine.name()
@@ -437,8 +442,19 @@ impl Pool {
     /// If the pool is in a sandbox, has that call `supply` before it counts as settled.
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(crate) fn add_supplier(&self, supply: impl Fn() + Send + Sync + 'static) {
-        if let Some(sandbox) = self.engine.sandbox() {
-            sandbox.add_supplier(Arc::new(supply));
+        use crate::engine::sandbox::{Supplier, Supply};
+
+        struct Blocking<F>(F);
+
+        impl<F: Fn() + Send + Sync> Supplier for Blocking<F> {
+            fn catch_up(&self) -> Supply {
+                (self.0)();
+                Supply { is_busy: false, next_due: None }
+            }
+        }
+
+        if let Some(clock) = self.sandbox_clock() {
+            clock.add_supplier(Arc::new(Blocking(supply)));
         }
     }
 

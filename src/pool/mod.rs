@@ -12,6 +12,8 @@ mod methods;
 mod rejected;
 mod repeat;
 mod scope;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) mod stored;
 mod track;
 
 pub use batch::RejectedBatch;

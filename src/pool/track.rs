@@ -11,7 +11,7 @@ use crate::contain::contain;
 use crate::engine::admission::{Permit, Request, WhenFull, admit};
 use crate::engine::{Engine, RunningGuard};
 use crate::error::{Cancelled, RejectReason};
-use crate::job::{Options, Origin, Ran, TraceContext, within};
+use crate::job::{Options, Origin, Ran, TaskRef, TraceContext, within};
 use crate::ledger::{Ending, Site};
 
 pub(super) fn begin<F: Future>(
@@ -19,31 +19,43 @@ pub(super) fn begin<F: Future>(
     future: F,
     site: Site,
 ) -> Result<impl Future<Output = Result<F::Output, Cancelled>> + use<F>, RejectReason> {
-    let (context, guard) = (TraceContext::current(), accept(engine, site)?);
-    Ok(Tracked { future: Some(future), context, guard, site, registered: None })
+    let context = TraceContext::current();
+    let guard = accept(engine, site, &Options::default(), None)?;
+    Ok(Tracked::new(future, guard, site, context, |_| Ran::Ended(Ending::Succeeded)))
 }
 
-fn accept(engine: &Arc<Engine>, site: Site) -> Result<RunningGuard, RejectReason> {
-    let request = Request { site, options: &Options::default(), when_full: WhenFull::Refuse };
+/// Only a stored future has a `task`.
+#[inline]
+pub(super) fn accept(
+    engine: &Arc<Engine>,
+    site: Site,
+    options: &Options,
+    task: Option<&TaskRef>,
+) -> Result<RunningGuard, RejectReason> {
+    let request = Request { site, options, when_full: WhenFull::Refuse };
     Ok(match Permit::get(engine, request) {
-        Some(permit) => permit.track(site),
-        None => admit(engine, request).map_err(|refusal| refusal.reason)?.track(site),
+        Some(permit) => permit.track(site, task),
+        None => admit(engine, request).map_err(|refusal| refusal.reason)?.track(site, task),
     })
 }
 
+/// Says how a future that has given this result is counted.
+type Judge<T> = fn(&Result<T, Cancelled>) -> Ran;
+
 pin_project! {
-    struct Tracked<F> {
+    pub(super) struct Tracked<F: Future> {
         #[pin]
         future: Option<F>,
         // Before `guard`, so that the span is released before the task is counted.
         context: Option<TraceContext>,
         guard: RunningGuard,
         site: Site,
+        judge: Judge<F::Output>,
         // What the pool would wake at the deadline.
         registered: Option<Waker>,
     }
 
-    impl<F> PinnedDrop for Tracked<F> {
+    impl<F: Future> PinnedDrop for Tracked<F> {
         fn drop(this: Pin<&mut Self>) {
             let mut this = this.project();
             // The destructor is part of the task here too, so a shutdown in it does not wait for it.
@@ -51,6 +63,18 @@ pin_project! {
                 this.guard.enter(|| within(this.context.as_ref(), || this.future.set(None)));
             }
         }
+    }
+}
+
+impl<F: Future> Tracked<F> {
+    pub(super) fn new(
+        future: F,
+        guard: RunningGuard,
+        site: Site,
+        context: Option<TraceContext>,
+        judge: Judge<F::Output>,
+    ) -> Self {
+        Self { future: Some(future), context, guard, site, judge, registered: None }
     }
 }
 
@@ -96,7 +120,7 @@ impl<F: Future> Future for Tracked<F> {
             }
         };
         *this.context = None;
-        this.guard.finish(Ran::Ended(Ending::Succeeded));
+        this.guard.finish((this.judge)(&result));
         Poll::Ready(result)
     }
 }

@@ -45,8 +45,8 @@ impl PoolReport {
         }
         let mut lost = losses.list();
         let dropped = |counts: &Counts| counts.count(Period::SHUTDOWN, Ending::DROPPED);
-        let unrescued = dropped(books.ended()) - dropped(books.rescued());
-        for (loss, all) in [(Loss::Dropped, unrescued), (Loss::Abandoned, books.abandoned())] {
+        let (dropped, abandoned) = (books.unsaved(dropped), books.abandoned_unsaved());
+        for (loss, all) in [(Loss::Dropped, dropped), (Loss::Abandoned, abandoned)] {
             let tasks = all.saturating_sub(losses.count(loss));
             lost.extend((tasks > 0).then_some(LostWork { loss, tasks, site: None }));
         }
@@ -104,7 +104,8 @@ impl PoolReport {
         self.books.handed_over()
     }
 
-    /// Rescues that had yet to return when the report was made. Their tasks count as lost.
+    /// Rescues that had yet to return when the report was made. Their tasks count as lost,
+    /// unless they are in a durable queue.
     pub fn pending_rescues(&self) -> u64 {
         self.pending_rescues
     }
@@ -121,6 +122,7 @@ impl PoolReport {
     }
 
     /// Whether nothing was abandoned or refused, and all that was dropped or interrupted was rescued.
+    /// The tasks of a durable queue are safe in their database, and never count against it.
     pub fn is_clean(&self) -> bool {
         self.lost.is_empty()
     }
@@ -134,7 +136,7 @@ impl PoolReport {
 
     /// Whether the deadline cut something short that no rescue has taken.
     pub(crate) fn lost_work_to_deadline(&self) -> bool {
-        self.books.ended().cut_short() + self.abandoned() > self.books.rescued().cut_short()
+        self.books.unsaved(Counts::cut_short) + self.books.abandoned_unsaved() > 0
     }
 
     /// Whether rescues, destructors, callbacks or thread exits were still going on when the shutdown

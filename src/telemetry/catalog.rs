@@ -51,8 +51,13 @@ fn refusals(reading: &Reading, reason: RejectReason) -> u64 {
     reading.rejected.get(&reason).copied().unwrap_or(0)
 }
 
+/// A caller may still take its task back during the drain, and a counter cannot fall.
+fn refused(reading: &Reading) -> u64 {
+    if reading.is_over { reading.books.refused() } else { 0 }
+}
+
 #[rustfmt::skip]
-pub(super) const COUNTERS: [Counter; 22] = [
+pub(super) const COUNTERS: [Counter; 23] = [
     counter("pool_factory_tasks_accepted_total", "Tasks that the pool took", |r| r.stats.accepted),
     counter("pool_factory_tasks_completed_total", "Tasks that ran and returned", |r| r.stats.completed),
     counter("pool_factory_tasks_failed_total", "Completed tasks that returned an error", |r| r.stats.failed),
@@ -63,8 +68,8 @@ pub(super) const COUNTERS: [Counter; 22] = [
     counter("pool_factory_tasks_abandoned_total", "Tasks still running when the shutdown gave up", |r| r.books.abandoned()),
     counter("pool_factory_tasks_retried_total", "Runs beyond each task's first", |r| r.stats.retried),
     counter("pool_factory_tasks_rescued_total", "Dropped or interrupted tasks whose rescue has returned", |r| r.stats.rescued),
-    // A caller may still take its task back during the drain, and a counter cannot fall.
-    counter("pool_factory_tasks_refused_total", "Follow-ups that a drain turned away and nobody took back", |r| if r.is_over { r.books.refused() } else { 0 }),
+    counter("pool_factory_tasks_refused_total", "Follow-ups that a drain turned away and nobody took back", refused),
+    counter("pool_factory_tasks_lost_total", "Tasks whose work was lost against the application's wish", |r| r.books.lost_tasks() + refused(r)),
     rejected("full", |r| refusals(r, RejectReason::Full)),
     rejected("shutting_down", |r| refusals(r, RejectReason::ShuttingDown)),
     rejected("no_thread", |r| refusals(r, RejectReason::NoThread)),

@@ -80,6 +80,9 @@ impl fmt::Display for RunningTask {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{} for {:.1} s", self.site.file(), self.site.line(), self.age.as_secs_f64())?;
         self.thread.iter().try_for_each(|thread| write!(f, " on {}", OneLine(thread)))?;
+        if let Some((queue, id)) = self.stored_task() {
+            write!(f, ", task {id} of queue \"{}\"", OneLine(queue))?;
+        }
         self.label.iter().try_for_each(|label| write!(f, ": {}", OneLine(label)))
     }
 }

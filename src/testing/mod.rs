@@ -5,3 +5,7 @@
 mod sandbox;
 
 pub use sandbox::Sandbox;
+
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+#[allow(unused_imports)]
+pub(crate) use crate::engine::sandbox::{SandboxClock, Supplier, Supply};

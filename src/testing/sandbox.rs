@@ -1,10 +1,10 @@
 //! One test's own pools and clock.
 
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, thread};
 
-use crate::clock::{FOREVER, LAST_IN_SANDBOX, Time};
+use crate::clock::{LAST_IN_SANDBOX, NEVER_IN_SANDBOX, Time};
 use crate::contain::OneLine;
 use crate::engine::sandbox::{self, Entered, Pauses, SandboxState};
 use crate::registry::Registry;
@@ -14,6 +14,9 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How often an advance without an end moves the clock, beyond once for each task that was queued.
 const MOST_EXTRA_STEPS: u64 = 10_000;
+
+/// A store's clock counts in milliseconds, so a shorter step might change nothing for it.
+const LEAST_STORED_STEP: Duration = Duration::from_millis(1);
 
 /// Only tasks that are busy get this time, so that one that is about to panic does.
 const LAST_MOMENT: Duration = Duration::from_millis(250);
@@ -93,6 +96,21 @@ impl Sandbox {
         self.state.now().since(Time::default())
     }
 
+    /// The time of day in the sandbox: the real one, plus what has [elapsed](Self::elapsed). A durable
+    /// queue that was opened in the sandbox goes by this time.
+    ///
+    /// ```
+    /// use pool_factory::testing::Sandbox;
+    /// use std::time::{Duration, SystemTime};
+    ///
+    /// let sandbox = Sandbox::new();
+    /// sandbox.advance(Duration::from_secs(3600));
+    /// assert!(sandbox.now() > SystemTime::now() + Duration::from_secs(3500));
+    /// ```
+    pub fn now(&self) -> SystemTime {
+        SystemTime::now() + self.elapsed()
+    }
+
     /// Waits until all that is left is waiting for the clock, or is in a paused pool. That includes a
     /// task that sleeps, and whatever is queued behind it or waits for it.
     ///
@@ -115,33 +133,85 @@ impl Sandbox {
     /// on anything else, such as a channel or `std::thread::sleep`, counts as busy.
     #[track_caller]
     pub fn settle(&self) {
+        self.wait_until_settled();
+    }
+
+    /// Like [`settle`](Self::settle), but lets the runtime go on meanwhile. On a runtime with one
+    /// thread, the async handlers of a durable queue need that.
+    ///
+    /// ```
+    /// use pool_factory::{PoolFactory, testing::Sandbox};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), pool_factory::Rejected> {
+    /// let sandbox = Sandbox::new();
+    /// let mail = PoolFactory::get("mail").submit(|| ())?;
+    /// sandbox.settle_async().await;
+    /// assert!(mail.is_finished());
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// As `settle` does.
+    pub async fn settle_async(&self) {
+        self.await_settled().await;
+    }
+
+    #[track_caller]
+    fn wait_until_settled(&self) -> Settled {
         let (began, mut pauses) = (Instant::now(), Pauses::default());
-        while !self.is_settled() {
-            let timeout = self.settle_timeout;
-            assert!(
-                began.elapsed() < timeout,
-                "the sandbox has not settled after {timeout:?} of real time:\n{}",
-                self.registry.snapshot()
-            );
+        loop {
+            if let Some(settled) = self.look_in_time(began) {
+                return settled;
+            }
             pauses.pause();
         }
     }
 
-    /// A durable queue gives a pool its tasks a few at a time, so an idle pool may still get more.
-    fn is_settled(&self) -> bool {
+    async fn await_settled(&self) -> Settled {
+        let (began, mut pauses) = (Instant::now(), Pauses::default());
+        loop {
+            // The pause comes first, so that what the test has just spawned gets its turn.
+            pauses.pause_async().await;
+            if let Some(settled) = self.look_in_time(began) {
+                return settled;
+            }
+        }
+    }
+
+    #[track_caller]
+    fn look_in_time(&self, began: Instant) -> Option<Settled> {
+        let (settled, timeout) = (self.look(), self.settle_timeout);
+        assert!(
+            settled.is_some() || began.elapsed() < timeout,
+            "the sandbox has not settled after {timeout:?} of real time:\n{}",
+            self.registry.snapshot()
+        );
+        settled
+    }
+
+    /// `None` while something is busy. A durable queue gives a pool its tasks a few at a time, so an
+    /// idle pool may still get more.
+    fn look(&self) -> Option<Settled> {
         let suppliers = self.state.suppliers();
         if suppliers.is_empty() {
-            return sandbox::is_settled(&self.state);
+            return sandbox::is_settled(&self.state).then_some(Settled { stored_due: None });
         }
         let accepted = || self.registry.pools().iter().map(|it| it.stats().accepted).sum::<u64>();
         let before = accepted();
         if !sandbox::is_settled(&self.state) {
-            return false;
+            return None;
         }
-        for supply in suppliers {
-            supply();
+        let supplies: Vec<_> = suppliers.iter().map(|supplier| supplier.catch_up()).collect();
+        let is_busy = supplies.iter().any(|supply| supply.is_busy);
+        if is_busy || accepted() != before || !sandbox::is_settled(&self.state) {
+            return None;
         }
-        accepted() == before && sandbox::is_settled(&self.state)
+        let wait = supplies.iter().filter_map(|supply| supply.next_due).min();
+        let due = wait.map(|wait| self.state.now().after(wait.max(LEAST_STORED_STEP)));
+        Some(Settled { stored_due: due.filter(|&due| due < NEVER_IN_SANDBOX) })
     }
 
     /// [Settles](Self::settle), and then moves the clock by `duration`. It stops at each timer on the
@@ -156,37 +226,38 @@ impl Sandbox {
     /// a repeat or an endless retry: it gives up after 10,000 of them.
     #[track_caller]
     pub fn advance(&self, duration: Duration) {
-        self.settle();
-        let target = self.state.now().after(duration.min(FOREVER));
-        if target > LAST_IN_SANDBOX {
-            return self.run_out_of_timers();
-        }
-        while self.state.now() < target {
-            self.step_to(sandbox::next_time(&self.state).map_or(target, |next| next.min(target)));
+        let mut settled = self.wait_until_settled();
+        let mut advance = Advance::new(self, duration);
+        while advance.step(settled) {
+            settled = self.wait_until_settled();
         }
     }
 
-    #[track_caller]
-    fn run_out_of_timers(&self) {
-        let queued: u64 = self.registry.pools().iter().map(|pool| pool.stats().queued).sum();
-        let mut steps = 0;
-        while let Some(next) = sandbox::next_time(&self.state) {
-            assert!(
-                steps < queued + MOST_EXTRA_STEPS && next <= LAST_IN_SANDBOX,
-                "the sandbox still has timers after {steps} of them and {}; \
-                 a repeat or an endless retry needs an `advance` by a limited time:\n{}",
-                humantime::format_duration(self.elapsed()),
-                self.registry.snapshot()
-            );
-            self.step_to(next);
-            steps += 1;
+    /// Like [`advance`](Self::advance), but settles as [`settle_async`](Self::settle_async) does.
+    ///
+    /// ```
+    /// use pool_factory::{PoolFactory, testing::Sandbox};
+    /// use std::time::Duration;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let (sandbox, hour) = (Sandbox::new(), Duration::from_secs(3600));
+    /// let reminder = PoolFactory::get("mail").schedule(hour, || "sent")?;
+    /// sandbox.advance_async(hour).await;
+    /// assert_eq!(reminder.await?, "sent");
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// As `advance` does.
+    pub async fn advance_async(&self, duration: Duration) {
+        let mut settled = self.await_settled().await;
+        let mut advance = Advance::new(self, duration);
+        while advance.step(settled) {
+            settled = self.await_settled().await;
         }
-    }
-
-    #[track_caller]
-    fn step_to(&self, time: Time) {
-        sandbox::move_to(&self.state, time);
-        self.settle();
     }
 
     /// The messages of the panics that nobody has seen so far, which now count as seen.
@@ -202,6 +273,54 @@ impl Sandbox {
     /// ```
     pub fn take_panics(&self) -> Vec<String> {
         self.state.take_unseen_panics().into_iter().map(|panic| panic.message).collect()
+    }
+}
+
+/// Says that only the clock can make something happen.
+struct Settled {
+    /// When a durable queue next has something to do.
+    stored_due: Option<Time>,
+}
+
+/// The steps of one advance of the clock.
+struct Advance<'a> {
+    sandbox: &'a Sandbox,
+    /// `None` means until no timer is left.
+    target: Option<Time>,
+    steps: u64,
+    /// The limit for an advance without a target.
+    most_steps: u64,
+}
+
+impl<'a> Advance<'a> {
+    fn new(sandbox: &'a Sandbox, duration: Duration) -> Self {
+        let target = Some(sandbox.state.now().after(duration)).filter(|&it| it <= LAST_IN_SANDBOX);
+        let queued: u64 = sandbox.registry.pools().iter().map(|pool| pool.stats().queued).sum();
+        Self { sandbox, target, steps: 0, most_steps: queued + MOST_EXTRA_STEPS }
+    }
+
+    /// Moves the clock to its next stop. False if the advance is over.
+    #[track_caller]
+    fn step(&mut self, settled: Settled) -> bool {
+        let Sandbox { state, registry, .. } = self.sandbox;
+        if self.target.is_some_and(|target| state.now() >= target) {
+            return false;
+        }
+        let stops = [sandbox::next_time(state), settled.stored_due, self.target];
+        let Some(next) = stops.into_iter().flatten().min() else {
+            return false;
+        };
+        assert!(
+            self.target.is_some() || self.steps < self.most_steps && next <= LAST_IN_SANDBOX,
+            "the sandbox still has timers after {} of them and {}; \
+             a repeat or an endless retry needs an `advance` by a limited time:\n{}",
+            self.steps,
+            humantime::format_duration(self.sandbox.elapsed()),
+            registry.snapshot()
+        );
+        sandbox::move_to(state, next);
+        self.steps += 1;
+        true
     }
 }
 

@@ -89,5 +89,7 @@ fn each_way_to_be_dropped_has_its_reason() {
         eventually("the last loss was published", || dropped("discard") == Some(5.0));
         let reasons = ["runtime", "not_due", "overflow", "deadline"];
         assert_eq!(reasons.map(dropped), [1.0, 2.0, 3.0, 4.0].map(Some));
+        // All but the timers, and the blocker that was abandoned.
+        eventually("the lost ones were published", || metrics.get("tasks_lost_total") == Some(9.0));
     });
 }

@@ -144,8 +144,8 @@ impl<'a> Permit<'a> {
 
     /// Accepts a future, which counts as running from now on.
     #[inline]
-    pub(crate) fn track(mut self, site: Site) -> RunningGuard {
+    pub(crate) fn track(mut self, site: Site, task: Option<&TaskRef>) -> RunningGuard {
         self.locked.accepted += 1;
-        RunningGuard::start(&mut self.locked, site, None, false)
+        RunningGuard::start(&mut self.locked, site, task, false)
     }
 }

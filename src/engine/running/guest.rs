@@ -48,6 +48,14 @@ impl RunningGuard {
         self.frame.as_ref().map(Frame::engine)
     }
 
+    /// The task's own token.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn token(&self) -> crate::job::CancelToken {
+        let engine = self.engine().expect("the task has not ended");
+        let mut state = engine.state().lock();
+        state.slots.get(self.slot).expect("the guard holds its slot").token(engine.deadline())
+    }
+
     /// Runs `f` as a part of the task.
     #[inline]
     pub(crate) fn enter<R>(&mut self, f: impl FnOnce() -> R) -> R {
@@ -85,6 +93,9 @@ impl RunningGuard {
         let slot = state.slots.get(self.slot).expect("the guard holds its slot");
         let _waker = slot.replace_waker(None);
         let is_plain = slot.task().is_none();
+        let is_stored = slot.task().is_some_and(|task| task.is_stored());
+        let is_unpolled = ran == Ran::Ended(Ending::Unpolled);
+        let ran = if is_stored && is_unpolled { Ran::ReturnedToStore } else { ran };
         match ran {
             Ran::Ended(ending)
                 if is_plain && !state.needs_attention() && state.idle_waiters.is_empty() =>

@@ -2,6 +2,8 @@
 //!
 //! The rest of the engine calls in at a few points, each of which does nothing for any other pool.
 
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod clock;
 mod current;
 mod settle;
 mod time;
@@ -20,6 +22,11 @@ pub(crate) use super::state::SandboxState;
 use super::state::UnseenPanic;
 use super::{Engine, alarm};
 use crate::contain::{self, Culprit};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use {
+    super::state::{Supplier, Supply},
+    clock::SandboxClock,
+};
 
 /// A sandbox for `registry`, whose clock this thread moves.
 pub(crate) fn open(registry: Weak<dyn Any + Send + Sync>) -> Arc<SandboxState> {

@@ -122,4 +122,28 @@ impl Pauses {
         }
         self.0 = self.0.saturating_add(1);
     }
+
+    /// The same pause for a future. The first few only yield. In the later ones the runtime is idle,
+    /// which is what a paused clock of its own needs in order to move.
+    pub(crate) async fn pause_async(&mut self) {
+        let sleep =
+            self.0.checked_sub(Self::SPINS).map(|it| Duration::from_micros(10 << it.min(7)));
+        self.0 = self.0.saturating_add(1);
+        let mut has_begun = false;
+        std::future::poll_fn(|cx| {
+            if std::mem::replace(&mut has_begun, true) {
+                return std::task::Poll::Ready(());
+            }
+            let waker = cx.waker().clone();
+            match sleep {
+                None => waker.wake(),
+                Some(sleep) => crate::spare::spawn_or_run("pool-sandbox", move || {
+                    thread::sleep(sleep);
+                    waker.wake();
+                }),
+            }
+            std::task::Poll::Pending
+        })
+        .await;
+    }
 }

@@ -35,6 +35,8 @@ pub(crate) fn end(sandbox: &SandboxState) {
     let mut sleepers = sandbox.sleepers();
     sleepers.is_over = true;
     sleepers.by_time.values().for_each(|sleeper| sleeper.waker.wake_by_ref());
+    drop(sleepers);
+    let _suppliers = std::mem::take(&mut *sandbox.supplier_list());
 }
 
 /// A wait without a limit, on the thread that owns the clock. Nobody else could move that, so the wait

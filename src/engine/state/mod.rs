@@ -27,6 +27,8 @@ pub(crate) use pool_state::Timing;
 pub(super) use rayon::Among;
 pub(crate) use sandbox::SandboxState;
 pub(super) use sandbox::{Hold, Sleeper, UnseenPanic};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use sandbox::{Supplier, Supply};
 pub(super) use slots::{Slot, Vacated};
 pub(super) use waiters::{Idleness, Line, Position, Wakeup};
 pub(super) use workers::{Awaits, NewWorker, Role, Source};

@@ -28,11 +28,21 @@ pub(crate) struct SandboxState {
     open_alarms: AtomicUsize,
     unseen_panics: Mutex<Vec<UnseenPanic>>,
     is_being_dropped: AtomicBool,
-    suppliers: Mutex<Vec<Supplier>>,
+    suppliers: Mutex<Vec<Arc<dyn Supplier>>>,
 }
 
-/// Has a thread outside the sandbox give its pools whatever it has for them, and waits for that.
-type Supplier = Arc<dyn Fn() + Send + Sync>;
+/// Something outside the sandbox that gives its pools tasks, and follows its clock: a durable store.
+pub(crate) trait Supplier: Send + Sync {
+    /// Blocks until it has started all that is due at the clock's present time.
+    fn catch_up(&self) -> Supply;
+}
+
+pub(crate) struct Supply {
+    /// Async handlers are at work, or more tasks are coming.
+    pub is_busy: bool,
+    /// The time from now until it has something to do.
+    pub next_due: Option<std::time::Duration>,
+}
 
 #[derive(Default)]
 pub(crate) struct Sleepers {
@@ -78,12 +88,11 @@ impl SandboxState {
         }
     }
 
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
-    pub(crate) fn add_supplier(&self, supplier: Supplier) {
-        self.suppliers.lock().push(supplier);
+    pub(in crate::engine) fn supplier_list(&self) -> Guard<'_, Vec<Arc<dyn Supplier>>> {
+        self.suppliers.lock()
     }
 
-    pub(crate) fn suppliers(&self) -> Vec<Supplier> {
+    pub(crate) fn suppliers(&self) -> Vec<Arc<dyn Supplier>> {
         self.suppliers.lock().clone()
     }
 

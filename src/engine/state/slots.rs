@@ -163,9 +163,10 @@ impl Slots {
         thread: Option<Thread>,
     ) -> SlotId {
         let number = self.guests.next_number();
-        match thread {
-            Some(_) => _ = self.listed.insert(number),
-            None => self.unlisted.entry(ptr::from_ref(site).addr()).or_insert((site, 0)).1 += 1,
+        if thread.is_some() || task.is_some() {
+            self.listed.insert(number);
+        } else {
+            self.unlisted.entry(ptr::from_ref(site).addr()).or_insert((site, 0)).1 += 1;
         }
         let mut slot = Slot { thread, ..Slot::default() };
         slot.fill(SlotId::Guest(number), site, task);
