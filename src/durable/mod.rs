@@ -56,6 +56,8 @@ mod sqlite;
 
 mod database;
 mod error;
+#[allow(dead_code)]
+mod payload;
 mod record;
 mod stats;
 
