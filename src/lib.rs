@@ -52,6 +52,7 @@
 //! | `serde` | no | `Settings`: pools from a configuration file |
 //! | `tracing` | no | A task runs in the span that submitted it |
 //! | `sqlite`, `postgres` | no | `durable`: tasks that are stored, and survive a crash |
+//! | `cron` | no | `durable::Schedule::cron`, with the time zones built in. It needs `sqlite` or `postgres`. |
 //! | `zookeeper` | no | `discovery`: leaving ZooKeeper before the drain |
 //! | `zookeeper-tls` | no | The same over TLS. It builds `aws-lc`, which needs a C compiler. |
 

@@ -59,11 +59,13 @@ mod error;
 #[allow(dead_code)]
 mod payload;
 mod record;
+mod schedule;
 mod stats;
 
 pub use consumer::task_id;
 pub use error::Error;
 pub use queue::Queue;
+pub use schedule::Schedule;
 pub use stats::{DeadLetter, QueueStats};
 pub use store::Store;
 pub use task::{MAX_PAYLOAD, TaskBuilder};
