@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-/// Delays for [`retry`](crate::TaskBuilder::retry) that double from 100 ms up to 30 s.
+/// The default limit is this many times the first delay, but at least `MIN_DEFAULT_LIMIT`.
+const DEFAULT_GROWTH: u32 = 300;
+const MIN_DEFAULT_LIMIT: Duration = Duration::from_secs(30);
+
+/// Delays for [`retry`](crate::TaskBuilder::retry) that double, by default from 100 ms up to 30 s.
 ///
 /// Each is shortened at random by up to a quarter, so that tasks that failed together do not all
 /// come back together.
@@ -21,7 +25,7 @@ pub struct Backoff {
     retries_left: u32,
     next: Duration,
     limit: Duration,
-    /// Whether `limit` was asked for. If not, it gives way to a longer first delay.
+    /// Whether `limit` was asked for. If not, it follows the first delay.
     has_limit: bool,
     jitter: bool,
 }
@@ -32,7 +36,7 @@ impl Backoff {
         Self {
             retries_left: retries,
             next: Duration::from_millis(100),
-            limit: Duration::from_secs(30),
+            limit: MIN_DEFAULT_LIMIT,
             has_limit: false,
             jitter: true,
         }
@@ -40,10 +44,11 @@ impl Backoff {
 
     /// The delay before the first retry. The default is 100 ms.
     pub const fn first(self, delay: Duration) -> Self {
-        Self { next: delay, ..self }
+        let limit = if self.has_limit { self.limit } else { default_limit(delay) };
+        Self { next: delay, limit, ..self }
     }
 
-    /// The longest delay. The default is 30 s, or the first delay if that is longer.
+    /// The longest delay. The default is 300 times the first delay, and at least 30 s.
     pub const fn limit(self, delay: Duration) -> Self {
         Self { limit: delay, has_limit: true, ..self }
     }
@@ -54,13 +59,18 @@ impl Backoff {
     }
 }
 
+const fn default_limit(first: Duration) -> Duration {
+    let grown = first.saturating_mul(DEFAULT_GROWTH);
+    if grown.as_nanos() > MIN_DEFAULT_LIMIT.as_nanos() { grown } else { MIN_DEFAULT_LIMIT }
+}
+
 impl Iterator for Backoff {
     type Item = Duration;
 
     fn next(&mut self) -> Option<Duration> {
         self.retries_left = self.retries_left.checked_sub(1)?;
-        let delay = if self.has_limit { self.next.min(self.limit) } else { self.next };
-        self.next = delay.saturating_mul(2).min(self.limit.max(delay));
+        let delay = self.next.min(self.limit);
+        self.next = delay.saturating_mul(2);
         let share = if self.jitter { fastrand::f64() / 4.0 } else { 0.0 };
         Some(delay - delay.mul_f64(share))
     }

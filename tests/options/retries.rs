@@ -153,8 +153,21 @@ fn backoff_doubles_from_100_ms_to_30_s_with_jitter() {
 }
 
 #[test]
+fn the_default_limit_is_300_times_the_first_delay_and_at_least_30_s() {
+    let minutes = Backoff::new(11).first(ms(60_000)).jitter(false).map(|it| it.as_secs() / 60);
+    assert!(minutes.eq([1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300]));
+
+    let longest = |backoff: Backoff| backoff.jitter(false).last().unwrap();
+    assert_eq!(longest(Backoff::new(40).first(ms(1))), ms(30_000));
+    assert_eq!(longest(Backoff::new(40).first(ms(101))), ms(30_300));
+    assert_eq!(longest(Backoff::new(40).first(HOUR).first(ms(1))), ms(30_000));
+    assert_eq!(longest(Backoff::new(40).first(Duration::MAX)), Duration::MAX);
+}
+
+#[test]
 fn only_a_limit_that_was_asked_for_shortens_the_first_delay() {
     let long = Backoff::new(2).first(HOUR).jitter(false);
-    assert!(long.clone().eq([HOUR, HOUR]));
+    assert!(long.clone().eq([HOUR, 2 * HOUR]));
     assert!(long.limit(ms(5)).eq([ms(5), ms(5)]));
+    assert!(Backoff::new(2).limit(ms(5)).first(HOUR).jitter(false).eq([ms(5), ms(5)]));
 }
