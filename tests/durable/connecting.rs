@@ -1,14 +1,14 @@
-//! PostgreSQL's URLs, TLS and privileges.
+//! PostgreSQL's URLs, privileges and settings, and what the connection logs.
 
-use std::fs;
+use std::sync::{Arc, Mutex};
 
-use pool_factory::durable::{Error, Store};
+use pool_factory::durable::{Error, Queue, Store};
 
 use crate::fixture::*;
 use crate::server::{self, Connection, PASSWORD, SHARED, Server};
 
 #[track_caller]
-fn refusal(url: &str) -> String {
+pub fn refusal(url: &str) -> String {
     let error = Store::open(url).unwrap_err();
     assert_is!(error, Error::Invalid { .. } | Error::Refused(_));
     let text = format!("{error} {error:?}");
@@ -20,7 +20,11 @@ fn refusal(url: &str) -> String {
 fn bad_parameters_are_refused_by_name_and_the_password_is_never_shown() {
     let base = server::url(SHARED.port, "postgres");
     for (query, cause) in [
-        ("sslcert=client.pem", "sslcert is not supported"),
+        ("sslcrl=revoked.pem", "sslcrl is not supported"),
+        ("sslcert=client.pem", "must be given together"),
+        ("sslcert=/no/such/file&sslkey=/no/such/file", "sslcert: No such file"),
+        ("channel_binding=yes", "channel_binding must be"),
+        ("port=1,2", "one for each host"),
         ("schema=public", "schema is not supported"),
         ("sslmode=allow", "sslmode must be"),
         ("sslmode=verify-full&sslrootcert=/no/such/file", "needs root certificates"),
@@ -60,72 +64,6 @@ fn parameters_replace_the_parts_before_them() {
     let dead = server::free_port();
     let hosts = db.address.replace("@127.0.0.1", &format!("@127.0.0.1:{dead},127.0.0.1"));
     Store::open(hosts + "?target_session_attrs=read-write&connect_timeout=2").unwrap();
-}
-
-#[test]
-fn sslmode_and_sslrootcert_mean_what_they_mean_to_libpq() {
-    let server = Server::start();
-    let url = |host: &str, query: &str| {
-        let query = query.replace("root=", &format!("sslrootcert={}/", server.folder.display()));
-        server::url(server.port, "postgres").replace("127.0.0.1", host) + "?" + &query
-    };
-    assert!(refusal(&url("127.0.0.1", "sslmode=require")).contains("TLS"));
-
-    for name in ["server", "stranger"] {
-        server.run(&format!(
-            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} \
-             -addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.crt"
-        ));
-    }
-    server.configure("ssl = on\nssl_cert_file = '../server.crt'\nssl_key_file = '../server.key'");
-    server.run("pg_ctl -D data -l log restart");
-    let watcher = Connection::open(&server::url(server.port, "postgres"));
-    fs::write(server.folder.join("empty.crt"), "").unwrap();
-
-    // The certificate names 127.0.0.1, and not localhost. `None` is a refusal.
-    for (number, (host, query, is_encrypted)) in [
-        ("127.0.0.1", "sslmode=disable", Some(false)),
-        ("127.0.0.1", "", Some(true)),
-        ("127.0.0.1", "sslmode=prefer&root=stranger.crt", Some(false)),
-        ("localhost", "sslmode=require", Some(true)),
-        ("localhost", "sslmode=require&root=server.crt", Some(true)),
-        ("localhost", "sslmode=require&root=stranger.crt", None),
-        ("localhost", "sslmode=verify-ca&root=server.crt", Some(true)),
-        ("127.0.0.1", "sslmode=verify-ca&root=stranger.crt", None),
-        ("127.0.0.1", "sslmode=verify-full&root=server.crt", Some(true)),
-        ("localhost", "sslmode=verify-full&root=server.crt", None),
-        ("127.0.0.1", "sslmode=verify-full&root=stranger.crt", None),
-        ("127.0.0.1", "sslmode=verify-full&root=empty.crt", None),
-    ]
-    .into_iter()
-    .enumerate()
-    {
-        let url = url(host, format!("application_name=case{number}&{query}").trim_end_matches('&'));
-        // psql is libpq, so it checks the table itself.
-        let psql = format!(
-            "psql -Atc 'SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()' '{url}&application_name=psql'"
-        );
-        let answer = is_encrypted.map_or("", |it| if it { "t" } else { "f" });
-        server.run(&format!("test \"$(HOME=. {psql})\" = '{answer}'"));
-        if is_encrypted.is_none() {
-            refusal(&url);
-            continue;
-        }
-        let _store = Store::open(&url).unwrap();
-        let ours = format!(
-            "SELECT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'case{number}'"
-        );
-        assert_eq!(watcher.run(&ours).unwrap(), [answer], "{query}");
-    }
-
-    // libpq knows this value only from version 16 on.
-    assert!(refusal(&url("127.0.0.1", "sslrootcert=system")).contains("certificate"));
-
-    let db = Db::at(Kind::Postgres, |_| url("127.0.0.1", "sslmode=verify-full&root=server.crt"));
-    let queue = db.queue();
-    queue.push(&1).unwrap();
-    assert_eq!(db.receive(&queue, 1).next(), 1);
-    assert_eq!(watcher.run("SELECT count(backend) FROM pool_factory_owners").unwrap(), ["1"]);
 }
 
 #[test]
@@ -177,4 +115,103 @@ fn nothing_is_left_on_a_poolers_connections() {
             + (SELECT count(*) FROM pg_settings WHERE source = 'session' AND name <> 'application_name')";
         assert_eq!(app.number(leftovers), 0);
     }
+}
+
+/// Has each statement that adds tasks, in either table, run this PL/pgSQL for each row.
+fn on_insert(app: &Connection, body: &str) {
+    app.run(&format!(
+        "CREATE OR REPLACE FUNCTION on_insert() RETURNS trigger LANGUAGE plpgsql
+             AS $$ BEGIN {body}; RETURN NEW; END $$;
+         DROP TRIGGER IF EXISTS on_insert ON pool_factory_tasks;
+         DROP TRIGGER IF EXISTS on_insert ON pool_factory_inbox;
+         CREATE TRIGGER on_insert BEFORE INSERT ON pool_factory_tasks
+             FOR EACH ROW EXECUTE FUNCTION on_insert();
+         CREATE TRIGGER on_insert BEFORE INSERT ON pool_factory_inbox
+             FOR EACH ROW EXECUTE FUNCTION on_insert()"
+    ))
+    .unwrap();
+}
+
+#[test]
+fn after_a_reload_a_push_is_still_synced_and_follows_a_stronger_default() {
+    let server = Server::start();
+    let (pooler, app) = (server.start_pooler(), server.connect());
+    let open = |port| Store::open(server::url(port, "postgres")).unwrap().queue("jobs").unwrap();
+    let queues = [open(server.port), open(pooler.0)];
+    app.run("CREATE TABLE seen (setting text)").unwrap();
+    on_insert(&app, "INSERT INTO seen VALUES (current_setting('synchronous_commit'))");
+    let setting_of_push = |queue: &Queue<u32>| {
+        queue.push(&1).unwrap();
+        app.run("DELETE FROM seen RETURNING setting").unwrap().concat()
+    };
+
+    server.reload("synchronous_commit", "off");
+    for _ in 0..8 {
+        assert_eq!(queues.each_ref().map(setting_of_push), ["on", "on"]);
+    }
+    server.reload("synchronous_commit", "remote_apply");
+    for queue in &queues {
+        eventually("the push is as strong", || setting_of_push(queue) == "remote_apply");
+    }
+    server.reload("synchronous_commit", "off");
+    for queue in &queues {
+        eventually("the push is only synced", || {
+            let setting = setting_of_push(queue);
+            assert_ne!(setting, "off");
+            setting == "on"
+        });
+    }
+}
+
+on! { [postgres, pgbouncer]
+    fn a_migration_waits_briefly_for_locks_and_has_no_other_limit(db: &Db) {
+        let app = db.app();
+        app.run(
+            "CREATE TABLE seen (settings text);
+             CREATE FUNCTION see() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+                 INSERT INTO seen SELECT concat_ws(' ', current_setting('lock_timeout'),
+                     current_setting('statement_timeout'), current_setting('enable_seqscan'));
+                 IF (SELECT count(*) FROM seen) = 1 THEN PERFORM pg_sleep(3.2); END IF;
+             END $$;
+             CREATE EVENT TRIGGER see ON ddl_command_start EXECUTE FUNCTION see()",
+        );
+        db.queue().push(&1).unwrap();
+        assert_eq!(app.number("SELECT bool_and(settings = '500ms 0 on')::integer FROM seen"), 1);
+    }
+}
+
+#[test]
+fn no_payload_or_key_reaches_a_log_or_an_error_at_any_level() {
+    in_own_process(|| {
+        let lines = Arc::new(Mutex::new(String::new()));
+        let log = Arc::clone(&lines);
+        install_logger(move |record| *log.lock().unwrap() += &format!("{}\n", record.args()));
+        log::set_max_level(log::LevelFilter::Trace);
+
+        let secret = String::from("zebra");
+        for db in [Db::postgres(), Db::pgbouncer()] {
+            let (queue, app) = (db.queue(), Connection::open(&db.address));
+            on_insert(&app, "RAISE WARNING '%', NEW");
+            queue.push(&secret).unwrap();
+            queue.task(&secret).key(&secret).push().unwrap();
+            assert_eq!(db.receive(&queue, 1).take(2), ["zebra", "zebra"]);
+            await_counts(&queue, [0, 0, 0]);
+
+            for (body, state) in [
+                ("RAISE '%', NEW", "P0001"),
+                ("RAISE check_violation USING MESSAGE = NEW", "23514"),
+                ("PERFORM NEW.payload::integer", "22P02"),
+            ] {
+                on_insert(&app, body);
+                let error = format!("{:?}", queue.task(&secret).key(&secret).push().unwrap_err());
+                assert!(error.contains(state) && !error.contains("zebra"), "{error}");
+            }
+        }
+        let lines = lines.lock().unwrap();
+        assert!(lines.contains("with parameters"), "tokio-postgres has logged no statement");
+        let in_bytes = format!("{:?}", secret.as_bytes());
+        for form in ["zebra", in_bytes.trim_matches(['[', ']'])] {
+            assert_eq!(lines.lines().find(|line| line.contains(form)), None);
+        }
+    });
 }

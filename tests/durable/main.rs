@@ -51,4 +51,8 @@ mod kills;
 mod metrics;
 mod order;
 mod outages;
+#[cfg(feature = "postgres")]
+mod reconnecting;
 mod running;
+#[cfg(feature = "postgres")]
+mod tls;

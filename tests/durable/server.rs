@@ -1,10 +1,13 @@
 //! PostgreSQL and pgbouncer on loopback. Each ends with the test process, however that ends.
+//!
+//! The server's programs are those in the folder `POOL_FACTORY_POSTGRES_BIN`, or else Debian's newest.
 
+use std::env;
 use std::fs::{self, File};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
@@ -19,19 +22,17 @@ pub const PASSWORD: &str = "s3cret-horse";
 pub static SHARED: LazyLock<Server> = LazyLock::new(Server::start);
 
 /// The port of a pgbouncer in transaction mode, in front of `SHARED`.
-pub static POOLER: LazyLock<(u16, Child)> = LazyLock::new(|| {
-    let (port, server) = (free_port(), SHARED.port);
-    let settings = format!(
-        "[databases]\n* = host=127.0.0.1 port={server}\n[pgbouncer]\n\
-         listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
-         auth_type = plain\nauth_file = users\npool_mode = transaction\n\
-         default_pool_size = 4\nserver_round_robin = 1\nserver_idle_timeout = 2\n"
-    );
-    fs::write(SHARED.folder.join("pgbouncer.ini"), settings).unwrap();
-    fs::write(SHARED.folder.join("users"), format!("\"app\" \"{PASSWORD}\"\n")).unwrap();
-    let pooler = SHARED.supervise("/usr/sbin/pgbouncer pgbouncer.ini & read _; kill $!");
-    eventually("pgbouncer listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-    (port, pooler)
+pub static POOLER: LazyLock<(u16, Child)> = LazyLock::new(|| SHARED.start_pooler());
+
+static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+    if let Some(folder) = env::var_os("POOL_FACTORY_POSTGRES_BIN") {
+        let folder = PathBuf::from(folder);
+        assert!(folder.join("initdb").exists(), "there is no initdb in {}", folder.display());
+        return folder;
+    }
+    let versions = fs::read_dir("/usr/lib/postgresql").expect("PostgreSQL is not installed");
+    let folders = versions.map(|it| it.unwrap().path().join("bin"));
+    folders.filter(|it| it.join("initdb").exists()).max().unwrap()
 });
 
 pub struct Server {
@@ -63,6 +64,37 @@ impl Server {
         server
     }
 
+    /// Starts a pgbouncer in transaction mode, which runs until the child is dropped. Returns its port.
+    pub fn start_pooler(&self) -> (u16, Child) {
+        let (port, server) = (free_port(), self.port);
+        let settings = format!(
+            "[databases]\n* = host=127.0.0.1 port={server}\n[pgbouncer]\n\
+             listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
+             auth_type = plain\nauth_file = users\npool_mode = transaction\n\
+             default_pool_size = 4\nserver_round_robin = 1\nserver_idle_timeout = 2\n"
+        );
+        fs::write(self.folder.join("pgbouncer.ini"), settings).unwrap();
+        fs::write(self.folder.join("users"), format!("\"app\" \"{PASSWORD}\"\n")).unwrap();
+        let pooler = self.supervise("/usr/sbin/pgbouncer pgbouncer.ini & read _; kill $!");
+        eventually("pgbouncer listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+        (port, pooler)
+    }
+
+    /// A direct connection to the database `postgres`.
+    pub fn connect(&self) -> Connection {
+        Connection::open(&url(self.port, "postgres"))
+    }
+
+    /// Changes a default of the running server, and waits until it has been loaded.
+    pub fn reload(&self, name: &str, value: &str) {
+        let admin = self.connect();
+        admin.run(&format!("ALTER SYSTEM SET {name} = '{value}'")).unwrap();
+        admin.run("SELECT pg_reload_conf()").unwrap();
+        eventually("the setting is loaded", || {
+            admin.run(&format!("SHOW {name}")).unwrap() == [value]
+        });
+    }
+
     /// Adds settings, for the next start.
     pub fn configure(&self, lines: &str) {
         let file = self.folder.join("data/postgresql.conf");
@@ -86,13 +118,10 @@ impl Server {
     }
 
     fn shell(&self, script: &str) -> Command {
-        let versions = fs::read_dir("/usr/lib/postgresql").expect("PostgreSQL is not installed");
-        let programs = versions.map(|it| it.unwrap().path().join("bin"));
-        let programs = programs.filter(|it| Path::exists(&it.join("initdb"))).max().unwrap();
         let owner = fs::metadata(&self.folder).unwrap();
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", script]).current_dir(&self.folder).uid(owner.uid()).gid(owner.gid());
-        shell.env_clear().env("PATH", format!("{}:/usr/bin:/bin", programs.display()));
+        shell.env_clear().env("PATH", format!("{}:/usr/bin:/bin", PROGRAMS.display()));
         shell
     }
 }

@@ -3,27 +3,35 @@
 //! The client is async, so that each wait has a time limit and several statements share a round
 //! trip. Its runtime belongs to the store's thread, and runs only while that thread waits for it.
 
+mod backoff;
 mod call;
+mod certificate;
+mod errors;
+mod hosts;
 mod pooler;
 mod session;
 mod statements;
+mod tls;
 mod url;
+mod verifier;
 
 use std::collections::HashSet;
+use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
-use std::{io, mem};
 
 use call::Call;
+use hosts::Hosts;
 use session::Session;
 pub(super) use statements::DIALECT;
 use tokio::runtime::{self, Runtime};
 use tokio::sync::Notify;
+use tokio::task::yield_now;
 use tokio::time::{timeout, timeout_at};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
-use url::Target;
 
 use super::database::{Database, Dialect, Mode, Param, Query, Row};
 use super::error::{Error, Fault};
@@ -38,10 +46,23 @@ const REPORT_TIMEOUT: Duration = Duration::from_secs(5 * 60 + 3);
 /// Statements wait to be sent together until their parameters have this many bytes.
 const MAX_UNSENT_BYTES: usize = 1 << 20;
 
+/// How long a call waits for the cancel request that it has sent. The request then goes on whenever
+/// the runtime runs.
+const CANCEL_PATIENCE: Duration = Duration::from_millis(100);
+
+/// After this long without the runtime, the server may have closed the connection unnoticed.
+const STALE_AFTER: Duration = Duration::from_millis(10);
+
+const UNREPLICATED: &str = "the commit was not confirmed by a synchronous standby";
+
 pub(super) struct Postgres {
-    target: Target,
+    hosts: Hosts,
     session: Option<Session>,
-    listens: bool,
+    /// Set once the session has had an error that a new one might not have. It is used until then,
+    /// because it may still do for other statements, as a read-only one does.
+    replace_at: Option<Instant>,
+    /// When the runtime last ran.
+    polled_at: Instant,
     /// The mode of the latest transaction.
     mode: Mode,
     /// Whether a transaction has begun, and the server has not been told of it.
@@ -58,36 +79,42 @@ impl Postgres {
     /// It connects at the first transaction. Only if it `listens` does `wait` hear of other stores.
     pub(super) fn open(url: &str, listens: bool) -> Result<Self, Fault> {
         let runtime = runtime::Builder::new_current_thread().enable_all().build();
+        let wakeup = Arc::<Wakeup>::default();
         Ok(Self {
-            target: url::parse(url)?,
+            hosts: Hosts::new(url::parse(url)?, listens.then(|| Arc::clone(&wakeup))),
             session: None,
-            listens,
+            replace_at: None,
+            polled_at: Instant::now(),
             mode: Mode::Read,
             is_begin_unsent: false,
             unsent: Vec::new(),
             is_in_transaction: false,
             interruption: None,
-            wakeup: Arc::default(),
+            wakeup,
             runtime: runtime.map_err(Error::unavailable)?,
         })
     }
 
-    /// The time limit for a wait that begins now.
-    fn limit(&self, usual: Duration) -> Duration {
-        let left = self.interruption.and_then(|at| at.checked_duration_since(Instant::now()));
-        left.map_or(usual, |left| left.min(usual))
-    }
-
-    fn connect(&self) -> Result<Session, Fault> {
-        let limit = self.limit(self.target.timeout);
-        let connecting = Session::connect(&self.target, self.listens, &self.wakeup);
-        let error = match self.runtime.block_on(async { timeout(limit, connecting).await }) {
-            Ok(Ok(session)) if session.is_utf8() => return Ok(session),
-            Ok(Ok(_)) => Error::Refused("its encoding is not UTF8".into()),
-            Ok(Err(error)) => classify(&error),
-            Err(_) => silence(limit),
-        };
-        Err(Fault { can_repeat: matches!(error, Error::Unavailable(_)), error })
+    /// Makes sure that there is a session which is not known to be useless.
+    fn connect(&mut self) -> Result<(), Fault> {
+        if self.polled_at.elapsed() >= STALE_AFTER {
+            // The runtime looks at the socket during the first yield, and reads it during the second.
+            self.runtime.block_on(async { (yield_now().await, yield_now().await) });
+        }
+        let is_due = self.replace_at.is_some_and(|moment| moment <= Instant::now());
+        if let Some(old) = self.session.take_if(|session| is_due || session.is_closed()) {
+            let _ = self.runtime.block_on(async { timeout(CANCEL_PATIENCE, old.discard()).await });
+        }
+        if self.session.is_none() {
+            self.replace_at = None;
+            match self.runtime.block_on(self.hosts.connect(self.interruption)) {
+                Ok(session) => self.session = Some(session),
+                Err(error) => {
+                    return Err(Fault { can_repeat: !backoff::is_refusal(&error), error });
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Sends all that is unsent, the queries, and the script `after`. Returns each query's rows.
@@ -99,11 +126,14 @@ impl Postgres {
         let mut calls: Vec<Call<'_>> = mem::take(&mut self.unsent);
         let deferred = calls.len();
         calls.extend(queries.iter().map(|query| Call::borrowing(query.sql, &query.params)));
-        let limit = self.limit(match self.mode {
-            Mode::Read | Mode::Write | Mode::Synced => ANSWER_TIMEOUT,
-            Mode::Report => REPORT_TIMEOUT,
-            Mode::Migrate => Duration::MAX,
-        });
+        let limit = limit_until(
+            self.interruption,
+            match self.mode {
+                Mode::Read | Mode::Write | Mode::Synced => ANSWER_TIMEOUT,
+                Mode::Report => REPORT_TIMEOUT,
+                Mode::Migrate => Duration::MAX,
+            },
+        );
         let Some(session) = &mut self.session else {
             return Err(Error::unavailable("the connection is closed").into());
         };
@@ -117,24 +147,57 @@ impl Postgres {
         let after = after.filter(|_| !is_commit || self.is_in_transaction);
 
         let sending = session.send(self.mode, before.as_deref(), &calls, after);
-        match self.runtime.block_on(async { timeout(limit, sending).await }) {
+        let answer = self.runtime.block_on(async { timeout(limit, sending).await });
+        self.polled_at = Instant::now();
+        let is_unreplicated = session.unreplicated_flag().swap(false, Ordering::Relaxed);
+        match answer {
+            Ok(Ok(_)) if is_unreplicated => Err(Error::unavailable(UNREPLICATED).into()),
             Ok(Ok(mut rows)) => {
                 self.is_in_transaction &= !is_commit;
                 Ok(rows.split_off(deferred))
             }
-            Ok(Err(error)) => {
-                // A commit that got no answer may have happened.
-                let is_undone = !is_commit || has_rolled_back(&error);
-                let error = classify(&error);
-                let can_repeat = is_undone && matches!(error, Error::Unavailable(_));
-                Err(Fault { error, can_repeat })
-            }
-            Err(_) => {
-                self.session = None;
-                Err(silence(limit).into())
-            }
+            Ok(Err(cause)) => Err(self.note_error(&cause, is_commit)),
+            Err(_) => Err(self.give_up(limit).into()),
         }
     }
+
+    fn note_error(&mut self, cause: &tokio_postgres::Error, is_commit: bool) -> Fault {
+        let error = errors::classify(cause);
+        if self.replace_at.is_none() && errors::may_be_the_sessions(cause) {
+            self.replace_at = Some(self.hosts.note_failure(error.clone()));
+            if cause.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION) {
+                self.hosts.move_on();
+            }
+        }
+        // A commit that got no answer may have happened.
+        let is_undone = !is_commit || errors::has_rolled_back(cause);
+        Fault { can_repeat: is_undone && !backoff::is_refusal(&error), error }
+    }
+
+    /// Leaves a session that has been silent for `limit`.
+    fn give_up(&mut self, limit: Duration) -> Error {
+        if let Some(session) = self.session.take() {
+            let is_unreplicated = Arc::clone(session.unreplicated_flag());
+            self.runtime.block_on(async {
+                let closing = tokio::spawn(timeout(ANSWER_TIMEOUT, session.cancel_and_close()));
+                let _ = timeout(CANCEL_PATIENCE, closing).await;
+            });
+            if is_unreplicated.load(Ordering::Relaxed) {
+                return Error::unavailable(format!("{UNREPLICATED} within {limit:.1?}"));
+            }
+        }
+        // Only a full wait says that the host is at fault.
+        if limit >= ANSWER_TIMEOUT {
+            self.hosts.move_on();
+        }
+        errors::silence(limit)
+    }
+}
+
+/// The time limit for a wait that begins now. An interruption that has passed does not count.
+fn limit_until(interruption: Option<Instant>, usual: Duration) -> Duration {
+    let left = interruption.and_then(|moment| moment.checked_duration_since(Instant::now()));
+    left.map_or(usual, |left| left.min(usual))
 }
 
 impl Database for Postgres {
@@ -143,10 +206,7 @@ impl Database for Postgres {
     }
 
     fn begin(&mut self, mode: Mode) -> Result<(), Fault> {
-        if self.session.as_ref().is_none_or(Session::is_closed) {
-            self.session = None;
-            self.session = Some(self.connect()?);
-        }
+        self.connect()?;
         (self.mode, self.is_begin_unsent, self.is_in_transaction) = (mode, true, false);
         Ok(())
     }
@@ -210,6 +270,7 @@ impl Database for Postgres {
                 None => woken.await,
             }
         });
+        self.polled_at = Instant::now();
         self.wakeup.announced.lock().drain().collect()
     }
 }
@@ -244,35 +305,5 @@ impl Row for tokio_postgres::Row {
 
     fn bytes(&self, column: usize) -> Option<&[u8]> {
         self.try_get::<_, Option<&str>>(column).ok()?.map(str::as_bytes)
-    }
-}
-
-fn silence(limit: Duration) -> Error {
-    Error::unavailable(format!("no answer within {limit:.1?}"))
-}
-
-/// Whether the server has said that it undid the transaction, for a lock or a deadlock.
-fn has_rolled_back(error: &tokio_postgres::Error) -> bool {
-    matches!(error.code(), Some(&SqlState::LOCK_NOT_AVAILABLE | &SqlState::T_R_DEADLOCK_DETECTED))
-}
-
-fn classify(error: &tokio_postgres::Error) -> Error {
-    // The classes for connections, transaction state, rollbacks, resources, locks, the operator's
-    // actions and system errors.
-    const PASSING: [&str; 7] = ["08", "25", "40", "53", "55", "57", "58"];
-    let is_lasting = match error.code() {
-        Some(state) => !PASSING.iter().any(|class| state.code().starts_with(class)),
-        // Anything but the network is a matter of TLS, authentication or settings.
-        None => std::error::Error::source(error).is_some_and(|cause| !cause.is::<io::Error>()),
-    };
-    if is_lasting { Error::Refused(describe(error)) } else { Error::Unavailable(describe(error)) }
-}
-
-/// The error's own text names only its kind. The server's details are left out: they can quote a row.
-fn describe(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), std::error::Error::source(error)) {
-        (Some(answer), _) => format!("{} (SQLSTATE {})", answer.message(), answer.code().code()),
-        (None, Some(cause)) => format!("{error}: {cause}"),
-        (None, None) => error.to_string(),
     }
 }

@@ -7,16 +7,21 @@
 use std::collections::HashMap;
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use futures::{FutureExt, TryFutureExt, TryStreamExt};
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 use tokio_postgres::config::SslMode;
-use tokio_postgres::{AsyncMessage, Client, Error, Row, Statement};
+use tokio_postgres::{AsyncMessage, Client, Config, Error, Row, Statement};
+use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::call::Call;
-use super::url::Target;
+use super::errors::{at_login, may_work_plain};
 use super::{Wakeup, pooler};
+use crate::durable;
 use crate::durable::database::Mode;
 
 /// The server gives up on a statement before we give up on the server. It also ends the transaction
@@ -53,79 +58,141 @@ const MIGRATION: [&str; 9] = [
     "plan_cache_mode = DEFAULT",
 ];
 
+/// Has commits wait for the disk, or for more if the database's default says so. A value that was
+/// set stays when the server reloads its defaults.
+macro_rules! sync_commits {
+    (is_local: $is_local:literal) => {
+        concat!(
+            "SELECT set_config('synchronous_commit', \
+             coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), ",
+            $is_local,
+            ")"
+        )
+    };
+}
+const SYNC_TRANSACTION: &str = sync_commits!(is_local: true);
+const SYNC_SESSION: &str = concat!("RESET synchronous_commit; ", sync_commits!(is_local: false));
+
+/// A direct connection sends `SYNC_SESSION` along with a synced transaction if it last did so this
+/// long ago. So it follows a default that has become stronger, and a busy store hardly pays for that.
+const RESYNC_AFTER: Duration = Duration::from_millis(100);
+
+/// How long a cancel request has to take effect, before it is sent again.
+const CANCEL_GAP: Duration = Duration::from_millis(500);
+
 pub(super) struct Session {
     client: Client,
     /// Reads and writes the socket while the runtime runs.
     io: JoinHandle<()>,
+    /// For cancel requests, each of which needs a connection of its own.
+    tls: MakeRustlsConnect,
     is_direct: bool,
-    /// Whether this database's commits wait for the disk without being told to.
-    syncs_by_default: bool,
-    is_utf8: bool,
+    /// When `SYNC_SESSION` was last sent.
+    synced_at: Instant,
+    /// Set by `io` when the server has stopped waiting for a standby. It reports success all the same.
+    is_unreplicated: Arc<AtomicBool>,
     prepared: HashMap<&'static str, Statement>,
 }
 
 impl Session {
+    /// Logs in at the one address in `config`.
     pub(super) async fn connect(
-        target: &Target,
-        listens: bool,
-        wakeup: &Arc<Wakeup>,
-    ) -> Result<Self, Error> {
-        let Target { config, tls, .. } = target;
-        let (client, mut connection) = match config.connect(tls.clone()).await {
-            // Under `prefer`, libpq also tries again without TLS if the handshake failed or the
-            // server has no rule for an encrypted login.
+        mut config: Config,
+        tls: MakeRustlsConnect,
+        listener: Option<Arc<Wakeup>>,
+    ) -> Result<Self, durable::Error> {
+        let connected = match config.connect(tls.clone()).await {
+            // Under `prefer`, libpq also tries again without TLS.
             Err(error) if config.get_ssl_mode() == SslMode::Prefer && may_work_plain(&error) => {
-                let mut plain = config.clone();
-                plain.ssl_mode(SslMode::Disable).connect(tls.clone()).await.map_err(|_| error)?
+                config.ssl_mode(SslMode::Disable).connect(tls.clone()).await.map_err(|_| error)
             }
-            result => result?,
+            result => result,
         };
-        let is_utf8 = connection.parameter("server_encoding").is_none_or(|name| name == "UTF8");
+        let (client, mut connection) = connected.map_err(|error| at_login(&error))?;
+        if connection.parameter("server_encoding").is_some_and(|name| name != "UTF8") {
+            return Err(durable::Error::Refused("its encoding is not UTF8".into()));
+        }
         let login_id = pooler::login_process_id(&client).await;
-        let wakeup = Arc::clone(wakeup);
+        let listens = listener.is_some();
+        let is_unreplicated = Arc::new(AtomicBool::new(false));
+        let flag = Arc::clone(&is_unreplicated);
+        // Notices are not logged, since a trigger's could quote a row.
         let io = tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
-                if let AsyncMessage::Notification(note) = message
-                    && Some(note.process_id()) != login_id
-                {
-                    wakeup.announce(note.payload());
+                match message {
+                    AsyncMessage::Notification(note) if Some(note.process_id()) != login_id => {
+                        if let Some(listener) = &listener {
+                            listener.announce(note.payload());
+                        }
+                    }
+                    AsyncMessage::Notice(notice)
+                        if notice.routine() == Some("SyncRepWaitForLSN") =>
+                    {
+                        flag.store(true, Ordering::Relaxed);
+                    }
+                    _ => {}
                 }
             }
         });
-        let prepared = HashMap::new();
+        let (prepared, synced_at) = (HashMap::new(), Instant::now());
         let mut session =
-            Self { client, io, is_direct: false, syncs_by_default: false, is_utf8, prepared };
-
-        let facts = "SELECT pg_backend_pid(), current_setting('synchronous_commit') <> 'off'";
-        let facts = session.client.query_typed_one(facts, &[]).await?;
-        session.is_direct = Some(facts.try_get(0)?) == login_id;
-        session.syncs_by_default = facts.try_get(1)?;
+            Self { client, io, tls, is_direct: false, synced_at, is_unreplicated, prepared };
+        let facts = "SELECT pg_backend_pid(), pg_is_in_recovery()";
+        let facts = session.client.query_typed_one(facts, &[]).await.map_err(|it| at_login(&it))?;
+        session.is_direct = Some(facts.get(0)) == login_id;
         if session.is_direct {
-            let own = [
-                "pool_factory.direct = on",
-                "default_transaction_isolation = 'read committed'",
-                "plan_cache_mode = force_generic_plan",
-            ];
-            let settings = TIMEOUTS.iter().chain(&PLANS).chain(&own);
-            let mut script: String = settings.map(|setting| format!("SET {setting};")).collect();
-            // A value that the session has set stays when the server's default changes.
-            script += "SELECT set_config('synchronous_commit', coalesce(
-                           nullif(current_setting('synchronous_commit'), 'off'), 'on'), false);";
-            if listens {
-                script += "LISTEN pool_factory";
+            // It cannot `LISTEN`, and a connection that only reads would stay there and lag behind.
+            if facts.get(1) {
+                return Err(durable::Error::unavailable("the server is a standby"));
             }
-            session.client.batch_execute(&script).await?;
-            session.syncs_by_default = true;
+            session.set_up_direct(listens).await.map_err(|error| at_login(&error))?;
         }
         Ok(session)
+    }
+
+    async fn set_up_direct(&self, listens: bool) -> Result<(), Error> {
+        let own = [
+            "pool_factory.direct = on",
+            "default_transaction_isolation = 'read committed'",
+            "plan_cache_mode = force_generic_plan",
+        ];
+        let settings = TIMEOUTS.iter().chain(&PLANS).chain(&own);
+        let mut script: String = settings.map(|setting| format!("SET {setting};")).collect();
+        script += SYNC_SESSION;
+        if listens {
+            script += "; LISTEN pool_factory";
+        }
+        self.client.batch_execute(&script).await
     }
 
     pub(super) fn is_closed(&self) -> bool {
         self.client.is_closed()
     }
 
-    pub(super) fn is_utf8(&self) -> bool {
-        self.is_utf8
+    /// The flag that says that a commit has not reached the synchronous standby.
+    pub(super) fn unreplicated_flag(&self) -> &Arc<AtomicBool> {
+        &self.is_unreplicated
+    }
+
+    /// Ends what the server is doing for us, and then closes the connection. Closing alone is not
+    /// enough: a server process that waits for a standby notices neither that nor a time limit, and
+    /// would keep its locks and its place among `max_connections`.
+    pub(super) async fn cancel_and_close(self) {
+        // A request is ignored if it comes between two statements.
+        loop {
+            let _ = self.client.cancel_token().cancel_query(self.tls.clone()).await;
+            if timeout(CANCEL_GAP, self.client.batch_execute("")).await.is_ok() {
+                return;
+            }
+        }
+    }
+
+    /// Closes a connection that cannot work. Behind a pooler the fault lies with one of the pooler's
+    /// own connections, and it replaces one whose client leaves in the middle of a transaction.
+    pub(super) async fn discard(self) {
+        if !self.is_direct {
+            let _ = self.client.batch_execute("BEGIN").await;
+        }
     }
 
     /// What begins a transaction. `None` if its statements need none, which saves the server work.
@@ -133,22 +200,22 @@ impl Session {
         if self.is_direct && (mode == Mode::Read || mode == Mode::Synced && is_one_statement) {
             return None;
         }
+        let mut settings = Vec::new();
+        if !self.is_direct {
+            settings.extend(TIMEOUTS.into_iter().chain(PLANS));
+        }
+        match mode {
+            Mode::Write => settings.push("synchronous_commit = off"),
+            Mode::Report => settings.extend(REPORT),
+            Mode::Migrate => settings.extend(MIGRATION),
+            Mode::Read | Mode::Synced => {}
+        }
         let mut script = String::from("BEGIN ISOLATION LEVEL READ COMMITTED");
-        let sync = match mode {
-            Mode::Write => Some("synchronous_commit = off"),
-            Mode::Synced | Mode::Migrate if !self.syncs_by_default => {
-                Some("synchronous_commit = on")
-            }
-            _ => None,
-        };
-        let special: &[&str] = match mode {
-            Mode::Report => &REPORT,
-            Mode::Migrate => &MIGRATION,
-            Mode::Read | Mode::Write | Mode::Synced => &[],
-        };
-        let local = TIMEOUTS.into_iter().chain(PLANS).filter(|_| !self.is_direct);
-        for setting in local.chain(sync).chain(special.iter().copied()) {
+        for setting in settings {
             script.extend(["; SET LOCAL ", setting]);
+        }
+        if !self.is_direct && is_synced(mode) {
+            script.extend(["; ", SYNC_TRANSACTION]);
         }
         Some(script)
     }
@@ -167,10 +234,15 @@ impl Session {
         if prepares {
             self.prepare(calls).await?;
         }
+        let mut resync = None;
+        if self.is_direct && is_synced(mode) && self.synced_at.elapsed() >= RESYNC_AFTER {
+            (resync, self.synced_at) = (Some(SYNC_SESSION), Instant::now());
+        }
         let script = |sql| self.client.batch_execute(sql).map_ok(|()| None).left_future();
         let calls = calls.iter().map(|call| self.query(call, prepares).map_ok(Some).right_future());
         // Each request is queued when it is first polled, and these are first polled in order.
-        let requests = before.map(script).into_iter().chain(calls).chain(after.map(script));
+        let requests =
+            resync.into_iter().chain(before).map(script).chain(calls).chain(after.map(script));
         join_all(requests).await.into_iter().filter_map(Result::transpose).collect()
     }
 
@@ -212,8 +284,6 @@ impl Drop for Session {
     }
 }
 
-fn may_work_plain(error: &Error) -> bool {
-    let cause = std::error::Error::source(error);
-    cause.is_some_and(|cause| cause.is::<native_tls::Error>())
-        || error.code().is_some_and(|state| state.code() == "28000")
+fn is_synced(mode: Mode) -> bool {
+    matches!(mode, Mode::Synced | Mode::Migrate)
 }

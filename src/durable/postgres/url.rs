@@ -1,27 +1,28 @@
 //! Reading a `postgres://` URL as libpq does. No error repeats any of the URL's values.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::time::Duration;
-use std::{env, fs};
 
-use native_tls::{Certificate, TlsConnector};
 use percent_encoding::percent_decode_str;
-use postgres_native_tls::MakeTlsConnector;
 use tokio_postgres::Config;
-use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
+use tokio_postgres::config::{ChannelBinding, Host, TargetSessionAttrs};
 
-use super::{ANSWER_TIMEOUT, describe};
+use super::ANSWER_TIMEOUT;
+use super::errors::describe;
+use super::tls::Tls;
 use crate::durable::Error;
 
-const SUPPORTED: [&str; 11] = [
+const SUPPORTED: [&str; 14] = [
     "application_name",
+    "channel_binding",
     "connect_timeout",
     "dbname",
     "host",
     "options",
     "password",
     "port",
+    "sslcert",
+    "sslkey",
     "sslmode",
     "sslrootcert",
     "target_session_attrs",
@@ -30,13 +31,16 @@ const SUPPORTED: [&str; 11] = [
 
 /// Where to connect, and how.
 pub(super) struct Target {
+    /// At least one, each with its port.
+    pub(super) hosts: Vec<(Host, u16)>,
+    /// All the settings but the hosts and their ports.
     pub(super) config: Config,
-    pub(super) tls: MakeTlsConnector,
-    /// The limit for trying all the hosts.
+    pub(super) tls: Tls,
+    /// The limit for each login.
     pub(super) timeout: Duration,
 }
 
-fn invalid(reason: impl std::fmt::Display) -> Error {
+pub(super) fn invalid(reason: impl std::fmt::Display) -> Error {
     Error::invalid("address", reason)
 }
 
@@ -48,26 +52,8 @@ pub(super) fn parse(url: &str) -> Result<Target, Error> {
     let params = parameters(query)?;
     let param = |name| params.get(name).map(String::as_str).filter(|value| !value.is_empty());
 
+    let hosts = hosts(&base, param("host"), param("port"))?;
     let mut config = Config::new();
-    match param("host") {
-        Some(hosts) => hosts.split(',').for_each(|host| _ = config.host(host)),
-        None => base.get_hosts().iter().for_each(|host| match host {
-            Host::Tcp(name) if name.is_empty() => {}
-            Host::Tcp(name) => _ = config.host(name),
-            #[cfg(unix)]
-            Host::Unix(folder) => _ = config.host_path(folder),
-        }),
-    }
-    if config.get_hosts().is_empty() {
-        return Err(invalid("it names no host; for a socket, add ?host=/var/run/postgresql"));
-    }
-    let ports = match param("port") {
-        Some(ports) => ports.split(',').map(str::parse).collect(),
-        None => Ok(base.get_ports().to_vec()),
-    };
-    for port in ports.map_err(|_| invalid("port is not a port number"))? {
-        config.port(port);
-    }
     if let Some(user) = param("user").or(base.get_user()).filter(|user| !user.is_empty()) {
         config.user(user);
     }
@@ -87,22 +73,59 @@ pub(super) fn parse(url: &str) -> Result<Target, Error> {
         Some(_) => return Err(invalid("target_session_attrs must be any or read-write")),
     });
 
-    let for_each_host = match param("connect_timeout").map(str::parse::<i32>) {
+    config.channel_binding(match param("channel_binding") {
+        Some("disable") => ChannelBinding::Disable,
+        None | Some("prefer") => ChannelBinding::Prefer,
+        Some("require") => ChannelBinding::Require,
+        Some(_) => return Err(invalid("channel_binding must be disable, prefer or require")),
+    });
+
+    let timeout = match param("connect_timeout").map(str::parse::<i32>) {
         None => ANSWER_TIMEOUT,
         Some(Ok(seconds @ 1..)) => Duration::from_secs(seconds.unsigned_abs().into()),
         Some(_) => return Err(invalid("connect_timeout must be a number of seconds above 0")),
     };
-    config.connect_timeout(for_each_host);
     // Reports and migrations wait long for their answers, so TCP must notice a dead network.
     config.keepalives_idle(Duration::from_secs(5)).keepalives_interval(Duration::from_secs(1));
     config.keepalives_retries(5).tcp_user_timeout(Duration::from_secs(10));
-    let timeout = for_each_host.saturating_mul(config.get_hosts().len() as u32);
 
-    // libpq ignores `sslmode` on a Unix socket.
-    let is_tcp = config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(_)));
-    let (mode, tls) = encryption(param("sslmode"), param("sslrootcert"), is_tcp)?;
+    let is_tcp = hosts.iter().any(|(host, _)| matches!(host, Host::Tcp(_)));
+    let (tls, mode) = Tls::new(param, is_tcp)?;
     config.ssl_mode(mode);
-    Ok(Target { config, tls: MakeTlsConnector::new(tls), timeout })
+    Ok(Target { hosts, config, tls, timeout })
+}
+
+/// The hosts and ports in the parameters, or else those before them.
+fn hosts(
+    base: &Config,
+    names: Option<&str>,
+    ports: Option<&str>,
+) -> Result<Vec<(Host, u16)>, Error> {
+    let mut hosts = base.get_hosts().to_vec();
+    hosts.retain(|host| *host != Host::Tcp(String::new()));
+    if let Some(names) = names {
+        // It tells a socket's folder from a name.
+        let mut parsed = Config::new();
+        for name in names.split(',') {
+            parsed.host(name);
+        }
+        hosts = parsed.get_hosts().to_vec();
+    }
+    if hosts.is_empty() {
+        return Err(invalid("it names no host; for a socket, add ?host=/var/run/postgresql"));
+    }
+    let ports = match ports {
+        Some(ports) => ports.split(',').map(str::parse).collect(),
+        None => Ok(base.get_ports().to_vec()),
+    };
+    let mut ports = ports.map_err(|_| invalid("port is not a port number"))?;
+    if ports.len() <= 1 {
+        ports = vec![ports.pop().unwrap_or(5432); hosts.len()];
+    }
+    if ports.len() != hosts.len() {
+        return Err(invalid("it must have one port, or one for each host"));
+    }
+    Ok(hosts.into_iter().zip(ports).collect())
 }
 
 /// A `?` in the password does not begin the parameters.
@@ -134,60 +157,4 @@ fn parameters(query: &str) -> Result<BTreeMap<String, String>, Error> {
         params.insert(name, decode(value)?);
     }
     Ok(params)
-}
-
-fn encryption(
-    mode: Option<&str>,
-    roots: Option<&str>,
-    is_tcp: bool,
-) -> Result<(SslMode, TlsConnector), Error> {
-    let uses_system_roots = roots == Some("system");
-    let mode = mode.unwrap_or(if uses_system_roots { "verify-full" } else { "prefer" });
-    if uses_system_roots && mode != "verify-full" {
-        return Err(invalid("sslrootcert=system needs sslmode=verify-full"));
-    }
-    let negotiation = match mode {
-        "disable" => SslMode::Disable,
-        "prefer" => SslMode::Prefer,
-        "require" | "verify-ca" | "verify-full" => SslMode::Require,
-        _ => {
-            let known = "disable, prefer, require, verify-ca or verify-full";
-            return Err(invalid(format!("sslmode must be {known}")));
-        }
-    };
-    let negotiation = if is_tcp { negotiation } else { SslMode::Disable };
-
-    let mut tls = TlsConnector::builder();
-    tls.danger_accept_invalid_hostnames(mode != "verify-full");
-    if negotiation != SslMode::Disable && !uses_system_roots {
-        tls.disable_built_in_roots(true);
-        // As in libpq, even the weaker modes check the chain if the file is there.
-        match roots.map(PathBuf::from).or_else(default_roots).filter(|file| file.exists()) {
-            Some(file) => {
-                let unusable = |reason: String| invalid(format!("sslrootcert: {reason}"));
-                let pem = fs::read(file).map_err(|error| unusable(error.to_string()))?;
-                let roots = Certificate::stack_from_pem(&pem).unwrap_or_default();
-                if roots.is_empty() {
-                    return Err(unusable("the file holds no PEM certificate".into()));
-                }
-                for root in roots {
-                    tls.add_root_certificate(root);
-                }
-            }
-            None if mode.starts_with("verify") => {
-                let advice = "set sslrootcert to a file that exists, or to system";
-                return Err(invalid(format!("sslmode={mode} needs root certificates: {advice}")));
-            }
-            None => _ = tls.danger_accept_invalid_certs(true),
-        }
-    }
-    Ok((negotiation, tls.build().map_err(invalid)?))
-}
-
-fn default_roots() -> Option<PathBuf> {
-    let (variable, file) = match cfg!(windows) {
-        true => ("APPDATA", "postgresql/root.crt"),
-        false => ("HOME", ".postgresql/root.crt"),
-    };
-    Some(PathBuf::from(env::var_os(variable)?).join(file))
 }
