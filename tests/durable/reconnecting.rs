@@ -188,10 +188,21 @@ fn a_missing_synchronous_standby_fails_pushes_and_leaves_no_backend_waiting() {
     // Commits wait for the standby only once the checkpointer has loaded the setting too.
     server.reload("synchronous_standby_names", "absent");
     let waiting = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
-    for queue in &queues {
-        assert_is!(await_failure(queue, "within"), Error::Unavailable(_));
-        eventually("no backend waits", || admin.run(waiting).unwrap().is_empty());
-    }
+    assert_is!(await_failure(&queues[0], "within"), Error::Unavailable(_));
+    eventually("no backend waits", || admin.run(waiting).unwrap().is_empty());
+
+    // Behind a pooler, each new connection ends the wait of the one before.
+    await_failure(&queues[1], "within");
+    let first = admin.run(waiting).unwrap();
+    assert_eq!(first.len(), 1);
+    eventually("the first backend is free", || {
+        assert_is!(queues[1].push(&0), Err(Error::Unavailable(_)));
+        !admin.run(waiting).unwrap().contains(&first[0])
+    });
+    eventually("no backend waits", || {
+        jobs(&server::url(pooler.0, "postgres"));
+        admin.run(waiting).unwrap().is_empty()
+    });
 
     // The server reports success when someone ends its wait.
     thread::scope(|scope| {

@@ -144,7 +144,11 @@ impl Postgres {
             before = session.opening(self.mode, is_one_statement);
         }
         self.is_in_transaction |= before.is_some();
-        let after = after.filter(|_| !is_commit || self.is_in_transaction);
+        let after = match after {
+            _ if is_commit && !self.is_in_transaction => None,
+            _ if is_commit && self.mode == Mode::Synced => Some(session::MARKED_COMMIT),
+            script => script,
+        };
 
         let sending = session.send(self.mode, before.as_deref(), &calls, after);
         let answer = self.runtime.block_on(async { timeout(limit, sending).await });

@@ -15,6 +15,7 @@ use futures::{FutureExt, TryFutureExt, TryStreamExt};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_postgres::config::SslMode;
+use tokio_postgres::types::Type;
 use tokio_postgres::{AsyncMessage, Client, Config, Error, Row, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -76,6 +77,15 @@ const SYNC_SESSION: &str = concat!("RESET synchronous_commit; ", sync_commits!(i
 /// A direct connection sends `SYNC_SESSION` along with a synced transaction if it last did so this
 /// long ago. So it follows a default that has become stronger, and a busy store hardly pays for that.
 const RESYNC_AFTER: Duration = Duration::from_millis(100);
+
+/// A commit that nobody waits for longer than `ANSWER_TIMEOUT`. `END_ABANDONED_COMMITS` looks for it.
+pub(super) const MARKED_COMMIT: &str = "COMMIT /* pool-factory */";
+
+/// Ends the waits for a missing standby that this store or another has given up, or is about to.
+const END_ABANDONED_COMMITS: &str = "
+    SELECT pg_cancel_backend(pid) FROM pg_stat_activity
+    WHERE query = $1 AND wait_event = 'SyncRep' AND usename = session_user
+        AND query_start < statement_timestamp() - interval '2.5 seconds'";
 
 /// How long a cancel request has to take effect, before it is sent again.
 const CANCEL_GAP: Duration = Duration::from_millis(500);
@@ -147,6 +157,9 @@ impl Session {
             }
             session.set_up_direct(listens).await.map_err(|error| at_login(&error))?;
         }
+        // The store works without it, if the role may not cancel.
+        let marked = [(&MARKED_COMMIT as _, Type::TEXT)];
+        let _ = session.client.query_typed(END_ABANDONED_COMMITS, &marked).await;
         Ok(session)
     }
 
@@ -178,6 +191,10 @@ impl Session {
     /// enough: a server process that waits for a standby notices neither that nor a time limit, and
     /// would keep its locks and its place among `max_connections`.
     pub(super) async fn cancel_and_close(self) {
+        // A cancel request can crash pgbouncer 1.18 and 1.19. The next login ends the wait instead.
+        if !self.is_direct {
+            return;
+        }
         // A request is ignored if it comes between two statements.
         loop {
             let _ = self.client.cancel_token().cancel_query(self.tls.clone()).await;
