@@ -5,11 +5,11 @@ use std::sync::Arc;
 use crate::config::PoolConfig;
 #[cfg(feature = "serde")]
 use crate::config::Settings;
-use crate::engine::sandbox::{self, SandboxState};
 use crate::error::Error;
 use crate::lifecycle;
 use crate::pool::Pool;
 use crate::registry::Registry;
+use crate::sandbox::{self, SandboxState};
 use crate::shutdown::{PoolReport, ShutdownOptions, ShutdownReport};
 use crate::sys::fork::PerProcess;
 use crate::telemetry::Snapshot;

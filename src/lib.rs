@@ -73,6 +73,7 @@ mod pool;
 mod shutdown;
 pub mod task;
 
+mod sandbox;
 mod telemetry;
 
 mod engine;

@@ -4,12 +4,13 @@
 //! model-checked is the code that ships.
 
 pub(crate) use std::hint::spin_loop;
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 pub(crate) use std::{sync, thread};
 
 pub(crate) use parking::{Parker, Unparker};
 pub(crate) use spin::mutex::{SpinMutex, SpinMutexGuard as SpinGuard};
+
+use crate::sys::fork::PerProcess;
 
 /// Whether waiting in a busy loop can pay. On one core it only delays the thread that is waited for.
 pub(crate) fn can_spin() -> bool {
@@ -24,8 +25,10 @@ pub(crate) fn sleep_for_lock<T>(_: &SpinMutex<T>, time: Duration) {
 /// Nanoseconds since the first call.
 #[inline]
 pub(crate) fn nanos() -> u64 {
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    START.elapsed().as_nanos() as u64
+    // Not a `LazyLock`, which a forked child could inherit half-run.
+    static START: PerProcess<Instant> = PerProcess::new();
+    let start = START.get_or_inherit(|parent| parent.copied().unwrap_or_else(Instant::now));
+    start.elapsed().as_nanos() as u64
 }
 
 /// How often a spinning thread looks for what it awaits, before it looks at the clock.

@@ -23,11 +23,12 @@ use std::future::{pending, poll_fn};
 use std::time::Duration;
 
 use crate::engine::close::Closed;
-use crate::engine::{context, sandbox};
+use crate::engine::context;
 use crate::error::Cancelled;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) use crate::job::attempt::run_as_attempt;
 use crate::job::{CancelGuard, CancelToken, attempt};
+use crate::sandbox;
 use crate::sync::after;
 
 /// Whether intake has closed on this task's pool.
@@ -39,8 +40,8 @@ pub fn is_draining() -> bool {
 pub fn wait_draining(timeout: Duration) -> bool {
     match context::engine() {
         Some(_) if is_draining() => {}
-        Some(engine) => match engine.sandbox() {
-            Some(sandbox) => sandbox::wait_draining(sandbox, &engine, timeout),
+        Some(engine) => match sandbox::of(&engine) {
+            Some(sandbox) => sandbox::wait_draining(&sandbox, &engine, timeout),
             None => _ = engine.draining().wait(after(timeout)),
         },
         None => _ = sleep(timeout),

@@ -8,7 +8,7 @@ use std::thread;
 use crate::clock::Time;
 use crate::sync::{Mutex, Parker, Unparker, park};
 use crate::sys::fork::PerProcess;
-use crate::sys::threads::{adopt_process_scheduling, is_niced};
+use crate::sys::threads::adopt_process_scheduling;
 
 static TIMER: PerProcess<Timer> = PerProcess::new();
 
@@ -20,8 +20,6 @@ pub(crate) trait Alarm: Send + Sync {
 struct Timer {
     /// Set under `alarms`' lock, once the thread runs.
     thread: OnceLock<Unparker>,
-    /// Set if the thread has the priority of the process.
-    has_usual_priority: OnceLock<()>,
     alarms: Mutex<Alarms>,
 }
 
@@ -51,14 +49,9 @@ pub(crate) fn set(owner: u64, alarm: Weak<dyn Alarm>, at: Time) {
     alarms.by_owner.insert(owner, at);
     alarms.by_time.insert((at, owner), alarm);
     drop(alarms);
-    if let Some(thread) = timer.thread.get().filter(|_| is_first) {
+    if is_first && let Some(thread) = timer.thread.get() {
         thread.unpark();
     }
-}
-
-/// Whether the thread runs, and with the priority of the process.
-pub(crate) fn has_usual_priority() -> bool {
-    TIMER.get().has_usual_priority.get().is_some()
 }
 
 /// Lets go of an owner that needs no more alarms.
@@ -83,9 +76,6 @@ impl Timer {
 
     fn run(&self, parker: &Parker) {
         adopt_process_scheduling();
-        if !is_niced() {
-            self.has_usual_priority.get_or_init(|| ());
-        }
         loop {
             let mut alarms = self.alarms.lock();
             let first = alarms.first();

@@ -1,8 +1,8 @@
 //! A `threadpool::ThreadPool` as a lender.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use threadpool::ThreadPool;
@@ -18,14 +18,12 @@ pub(crate) struct Adopted {
     /// Our own jobs that have been queued, and those that have ended.
     queued: AtomicUsize,
     ended: Arc<AtomicUsize>,
-    /// The pool's own size, once it has a stand-in.
-    own_threads: OnceLock<usize>,
 }
 
 impl Adopted {
     pub(crate) fn new(pool: ThreadPool) -> Self {
-        let (queued, ended, own_threads) = Default::default();
-        Self { pool, queued, ended, own_threads }
+        let (queued, ended) = Default::default();
+        Self { pool, queued, ended }
     }
 }
 
@@ -40,8 +38,7 @@ impl Lender for Adopted {
     }
 
     fn threads(&self) -> usize {
-        let threads = self.pool.max_count();
-        self.own_threads.get().map_or(threads, |&own| own)
+        self.pool.max_count()
     }
 
     /// A job becomes active before it stops being queued, so reading in this order misses none that
@@ -64,21 +61,6 @@ impl Lender for Adopted {
         let busy = self.pool.active_count();
         let alive = before.max(busy) + threads.saturating_sub(before);
         end_idle_threads(self, alive - threads);
-    }
-
-    fn add_stand_in(&self) {
-        let threads = self.pool.max_count();
-        if self.own_threads.set(threads).is_ok() {
-            self.pool.clone().set_num_threads(threads + 1);
-        }
-    }
-}
-
-impl Drop for Adopted {
-    fn drop(&mut self) {
-        if let Some(&threads) = self.own_threads.get() {
-            self.resize(threads);
-        }
     }
 }
 

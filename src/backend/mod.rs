@@ -9,12 +9,6 @@ mod thread;
 
 pub(crate) use thread::{JoinExcuse, PoolThread};
 
-/// A rayon pool.
-pub(crate) trait Broadcast: Send {
-    /// Has each thread call `job` with its own number, when it next has nothing else to do. Never blocks.
-    fn broadcast(&self, job: Box<dyn Fn(usize) + Send + Sync>);
-}
-
 /// Threads that the application made, and may go on using directly.
 pub(crate) trait Lender: Send + Sync {
     /// Runs `job` on one of the threads, when one is free. Never blocks.
@@ -26,7 +20,4 @@ pub(crate) trait Lender: Send + Sync {
     fn foreign_jobs(&self) -> usize;
 
     fn resize(&self, threads: usize);
-
-    /// Adds one thread, which `threads` does not count, for as long as this lender lives.
-    fn add_stand_in(&self);
 }

@@ -9,14 +9,7 @@ use std::io;
 
 use rayon::{ThreadBuilder, ThreadPool, ThreadPoolBuilder};
 
-use super::Broadcast;
 use crate::contain::{self, Culprit};
-
-impl Broadcast for ThreadPool {
-    fn broadcast(&self, job: Box<dyn Fn(usize) + Send + Sync>) {
-        self.spawn_broadcast(move |thread| job(thread.index()));
-    }
-}
 
 /// Builds the pool. `spawn` starts each thread, and the first `workers` of them run `work`.
 pub(crate) fn start(

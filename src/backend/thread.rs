@@ -1,24 +1,17 @@
-//! A thread that a pool starts: its name, its hooks, and waiting for its exit.
+//! A thread that a pool starts: its name, and waiting for its exit.
 
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
-use std::time::Duration;
 use std::{io, ptr};
 
-use log::Level;
-
-use crate::config::ThreadSetup;
-use crate::contain::{self, prefix};
+use crate::contain::prefix;
 use crate::sync::thread::{Builder, JoinHandle};
 use crate::sync::{Condvar, Mutex, local};
 use crate::sys::threads::adopt_process_scheduling;
 
 /// What Linux keeps of a thread's name.
 const NAME_BYTES: usize = 15;
-
-/// The pause after a start hook has panicked doubles from the first of these to the second.
-const HOOK_BACK_OFF: [Duration; 2] = [Duration::from_millis(10), Duration::from_secs(5)];
 
 local! {
     /// It has no destructor, so that the destructors of other thread-locals can still read it.
@@ -47,35 +40,33 @@ pub(crate) struct PoolThread {
 
 #[derive(Default)]
 struct Progress {
-    /// Its start hook has returned.
-    has_started: bool,
     has_exited: bool,
     excuses: usize,
 }
 
 impl PoolThread {
-    /// Starts the thread `<pool>-<index>`, which calls `work(true)` between the hooks.
-    ///
-    /// A thread whose start hook panics runs nothing else. It calls `pause`, and has a fresh thread
-    /// try again. If `pause` returns false instead, it gives up and calls `work(false)`.
+    /// Starts the thread `<pool>-<index>`.
     pub(crate) fn spawn(
         self: &Arc<Self>,
-        setup: &ThreadSetup,
         (pool, index): (&str, usize),
-        pause: impl Fn(Duration) -> bool + Send + 'static,
-        work: impl FnOnce(bool) + Send + 'static,
+        stack_size: Option<usize>,
+        work: impl FnOnce() + Send + 'static,
     ) -> io::Result<()> {
         let suffix = format!("-{index}");
         let name = format!("{}{suffix}", prefix(pool, NAME_BYTES.saturating_sub(suffix.len())));
-        let start = Arc::new(Start {
-            thread: Arc::clone(self),
-            setup: setup.clone(),
-            pool: pool.into(),
-            name,
-            work: Mutex::new(Some(Box::new(work))),
-        });
+        let mut builder = Builder::new().name(name);
+        if let Some(bytes) = stack_size {
+            builder = builder.stack_size(bytes);
+        }
+        let thread = Arc::clone(self);
         let mut handle = self.handle.lock();
-        let spawned = start.builder().spawn(move || start.run(pause));
+        let spawned = builder.spawn(move || {
+            adopt_process_scheduling();
+            ADDRESS.with(|address| address.set(Arc::as_ptr(&thread).addr()));
+            CURRENT.with(|current| current.replace(Some(Arc::clone(&thread))));
+            LAST_TO_DROP.with(|last| last.replace(Some(Exit(thread))));
+            work();
+        });
         *handle = Some(spawned.inspect_err(|_| self.update(|it| it.has_exited = true))?);
         Ok(())
     }
@@ -86,13 +77,9 @@ impl PoolThread {
         let is_excused =
             self.changed.wait_while(self.progress.lock(), None, is_running).excuses > 0;
         let handle = self.handle.lock().take();
-        if let Some(handle) = handle.filter(|_| !is_excused) {
+        if !is_excused && let Some(handle) = handle {
             drop(handle.join());
         }
-    }
-
-    pub(crate) fn has_started(&self) -> bool {
-        self.progress.lock().has_started
     }
 
     pub(crate) fn has_exited(&self) -> bool {
@@ -129,74 +116,12 @@ impl Drop for JoinExcuse {
     }
 }
 
-/// Announces a thread's exit, unless it is one that a first thread has started in its stead.
-struct Exit(Option<Arc<PoolThread>>);
+/// Announces a thread's exit.
+struct Exit(Arc<PoolThread>);
 
 impl Drop for Exit {
     fn drop(&mut self) {
         let _ = CURRENT.try_with(|current| current.take());
-        if let Some(thread) = &self.0 {
-            thread.update(|it| it.has_exited = true);
-        }
-    }
-}
-
-type Work = Box<dyn FnOnce(bool) + Send>;
-
-struct Start {
-    thread: Arc<PoolThread>,
-    setup: ThreadSetup,
-    pool: Box<str>,
-    name: String,
-    /// `None` once a thread has taken it on.
-    work: Mutex<Option<Work>>,
-}
-
-impl Start {
-    fn builder(&self) -> Builder {
-        let builder = Builder::new().name(self.name.clone());
-        self.setup.stack_size().into_iter().fold(builder, Builder::stack_size)
-    }
-
-    fn run(self: Arc<Self>, pause: impl Fn(Duration) -> bool) {
-        adopt_process_scheduling();
-        self.attempt(Exit(Some(Arc::clone(&self.thread))));
-        let [mut delay, longest] = HOOK_BACK_OFF;
-        while self.work.lock().is_some() {
-            let pool = &self.pool;
-            contain::log(
-                Level::Warn,
-                format_args!(
-                    "pool \"{pool}\": a thread whose start hook panicked takes no task; \
-                 trying again in {delay:?}"
-                ),
-            );
-            if !pause(delay) {
-                return self.work(false);
-            }
-            let again = Arc::clone(&self);
-            if let Ok(thread) = self.builder().spawn(move || again.attempt(Exit(None))) {
-                drop(thread.join());
-            }
-            delay = longest.min(2 * delay);
-        }
-    }
-
-    fn attempt(&self, exit: Exit) {
-        CURRENT.with(|current| current.replace(Some(Arc::clone(&self.thread))));
-        ADDRESS.with(|address| address.set(Arc::as_ptr(&self.thread).addr()));
-        LAST_TO_DROP.with(|last| last.replace(Some(exit)));
-        if self.setup.run_start_hook() {
-            self.thread.progress.lock().has_started = true;
-            self.work(true);
-            self.setup.run_stop_hook();
-        }
-    }
-
-    fn work(&self, has_started: bool) {
-        let work = self.work.lock().take();
-        if let Some(work) = work {
-            work(has_started);
-        }
+        self.0.update(|it| it.has_exited = true);
     }
 }

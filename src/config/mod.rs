@@ -185,8 +185,8 @@ impl PoolConfig {
         Self { warn_after: Some(threshold), ..self }
     }
 
-    /// Runs on each new thread, before its first task. If it panics, that thread takes no task, and a
-    /// new one tries after a pause. It cannot change once the pool has been used.
+    /// Runs on each new thread, before its first task. If it panics, that thread takes no task, and the
+    /// pool goes on as if the system had refused it. It cannot change once the pool has been used.
     pub fn on_thread_start(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
         self.setup.on_start = Some(ThreadHook(Arc::new(hook)));
         self

@@ -109,13 +109,6 @@ impl ThreadSetup {
         self.stack_size
     }
 
-    /// The same, with `wrap` as the start hook. It is given the old one to call.
-    pub(crate) fn around_start(&self, wrap: impl Fn(&dyn Fn()) + Send + Sync + 'static) -> Self {
-        let hook = self.on_start.clone();
-        let both = move || wrap(hook.as_ref().map_or(&|| (), |hook| &*hook.0));
-        Self { on_start: Some(ThreadHook(std::sync::Arc::new(both))), ..self.clone() }
-    }
-
     /// False if the hook panicked.
     pub(crate) fn run_start_hook(&self) -> bool {
         self.on_start.as_ref().is_none_or(|hook| contain("an `on_thread_start` hook", &*hook.0))

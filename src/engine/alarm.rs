@@ -3,29 +3,26 @@
 
 use std::sync::Arc;
 
-use super::destructors::{self, Due};
 use super::state::{Engine, Line, Locked};
-use super::{close, end};
+use super::{cleanup, close, end};
 use crate::clock::Time;
 use crate::ledger::Ending;
-use crate::spare;
+use crate::timer::Alarm;
 
 /// How many tasks are moved at a time, so that a flood of timers does not keep others from the locks.
 const AT_ONCE: usize = 256;
 
-pub(super) fn ring(engine: &Arc<Engine>) {
-    spare::run_all(answer(engine), Due::run);
+impl Alarm for Engine {
+    fn ring(self: Arc<Self>) {
+        match self.test_clock() {
+            Some(clock) => clock.take_alarm(Arc::clone(&self)),
+            None => answer(&self, cleanup::unlock),
+        }
+    }
 }
 
-/// Runs the user code too, so that it is over when the sandbox has settled. It can hold up only its
-/// own test.
-pub(super) fn ring_in_sandbox(engine: &Arc<Engine>) {
-    answer(engine).into_iter().for_each(Due::run);
-}
-
-/// Gives the user code that has become due.
-fn answer(engine: &Arc<Engine>) -> Vec<Due> {
-    let mut user_code = Vec::new();
+/// `unlock` releases the locks, and deals with the user code that has become due.
+pub(super) fn answer(engine: &Arc<Engine>, unlock: fn(Locked<'_>)) {
     // After this many batches the other pools have their turn. The alarm is then due again at once.
     for _ in 0..16 {
         let (now, mut locked) = (engine.now(), Locked::new(engine));
@@ -33,12 +30,11 @@ fn answer(engine: &Arc<Engine>) -> Vec<Due> {
             upkeep(&mut locked);
         }
         let is_done = move_tasks(&mut locked, now);
-        user_code.extend(destructors::unlock_and_take(locked));
+        unlock(locked);
         if is_done {
             break;
         }
     }
-    user_code
 }
 
 /// Moves some of the tasks whose time has come by `now`. True if those were all.
@@ -69,6 +65,7 @@ fn move_tasks(locked: &mut Locked<'_>, now: Time) -> bool {
 /// Whatever still needs an upkeep asks for the next one when the locks are released.
 fn upkeep(locked: &mut Locked<'_>) {
     locked.queue.trim();
+    locked.slots.trim();
     locked.inbox().trim();
     locked.workers.note_refusal(false);
     locked.workers.forget_exited_threads();
@@ -82,7 +79,4 @@ fn upkeep(locked: &mut Locked<'_>) {
         let wakeup = locked.room_waiters.offer(Line::Key(key), 1);
         locked.wake(wakeup);
     }
-    // A future cannot look for a circle again by itself.
-    let wakeup = locked.room_waiters.first_task();
-    locked.wake(wakeup);
 }

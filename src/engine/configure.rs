@@ -18,7 +18,9 @@ pub(crate) fn reconfigure(engine: &Arc<Engine>, mut plan: Plan) -> Result<(), Er
     let setup = engine.setup().lock();
     let mut locked = Locked::new(engine);
     check_change(engine, &locked, &plan)?;
-    if let Some(lender) = locked.lender.clone().filter(|_| plan.sized) {
+    if plan.sized
+        && let Some(lender) = locked.lender.clone()
+    {
         drop(locked);
         // `threadpool` panics if the system refuses a thread.
         contain("resizing an adopted pool", || lender.resize(plan.max_threads));
@@ -62,17 +64,11 @@ fn check_change(engine: &Engine, state: &PoolState, new: &Plan) -> Result<(), Er
 
 /// The settings that the pool was last given.
 pub(crate) fn config(engine: &Engine) -> PoolConfig {
-    match engine.is_forked() {
-        true => PoolConfig::by_name(),
-        false => engine.state().lock().plan.config.clone(),
-    }
+    engine.state().lock().plan.config.clone()
 }
 
 /// The most threads, and the most unfinished tasks.
 pub(crate) fn size(engine: &Engine) -> (usize, usize) {
-    if engine.is_forked() {
-        return (1, 1);
-    }
     let mut state = engine.state().lock();
     state.update_size();
     (state.workers.size().threads, usize::try_from(state.bound()).unwrap_or(usize::MAX))
@@ -80,26 +76,24 @@ pub(crate) fn size(engine: &Engine) -> (usize, usize) {
 
 #[cfg(feature = "rayon")]
 pub(crate) fn is_compute(engine: &Engine) -> bool {
-    !engine.is_forked() && engine.state().lock().plan.compute
+    engine.state().lock().plan.compute
 }
 
 /// Whether a thread of the pool may run a task where it is. With half of its stack in use, the task
 /// goes through the queue instead, and so to another thread.
 #[cfg(feature = "rayon")]
 pub(crate) fn may_run_in_place(engine: &Engine) -> bool {
-    use super::running::guest::uses_less_stack;
+    use super::workers::extra::uses_less_stack;
 
-    !is_paused(engine) && !engine.is_forked() && uses_less_stack(&engine.state().lock().plan, 2)
+    !is_paused(engine) && uses_less_stack(&engine.state().lock().plan, 2)
 }
 
 /// A pool that has closed cannot be paused.
 pub(crate) fn set_paused(engine: &Arc<Engine>, is_paused: bool) {
-    if !engine.is_forked() {
-        let mut locked = Locked::new(engine);
-        locked.is_paused = is_paused && locked.stage().is_open();
-    }
+    let mut locked = Locked::new(engine);
+    locked.is_paused = is_paused && locked.stage().is_open();
 }
 
 pub(crate) fn is_paused(engine: &Engine) -> bool {
-    engine.stage().is_open() && !engine.is_forked() && engine.state().lock().is_paused
+    engine.stage().is_open() && engine.state().lock().is_paused
 }

@@ -130,12 +130,12 @@ fn count_rescuable(state: &mut PoolState, task: &Task, entry: Entry) {
 
 /// Sets the timer for a repeat's next run, unless it is to stop.
 fn repeat_or_stop(locked: &mut Locked<'_>, task: TaskRef, goes_on: bool) {
-    match task.next_run(locked.engine().now()).filter(|_| goes_on && locked.stage().is_open()) {
-        Some(due) => delay(locked, task, due),
-        None => {
-            task.set_place(Place::Nowhere);
-            locked.defer(UserCode::Discard(task));
-        }
+    let next = task.next_run(locked.engine().now()).expect("it is a repeat");
+    if goes_on && locked.stage().is_open() {
+        delay(locked, task, next);
+    } else {
+        task.set_place(Place::Nowhere);
+        locked.defer(UserCode::Discard(task));
     }
 }
 
@@ -226,10 +226,10 @@ pub(super) fn delay(locked: &mut Locked<'_>, task: TaskRef, due: Time) {
 /// Has the queue looked at when the pool's own clock reaches `at`.
 #[inline]
 pub(super) fn set_timer(locked: &mut Locked<'_>, at: Time) {
-    match locked.engine().sandbox() {
+    match locked.engine().test_clock() {
         None => locked.set_alarm(at),
-        Some(sandbox) if at <= sandbox.now() => locked.set_alarm(Time::now()),
-        // Whoever moves the sandbox's clock does that.
+        Some(clock) if at <= clock.now() => locked.set_alarm(Time::now()),
+        // Whoever moves the test's clock does that.
         Some(_) => {}
     }
 }
@@ -284,30 +284,24 @@ pub(super) fn drop_batch(locked: &mut Locked<'_>, batch: Batch, ending: Ending) 
 
 /// The second half of dropping a task, after it has been counted: its rescue, and its key.
 pub(super) fn release(locked: &mut Locked<'_>, task: TaskRef, entry: Entry) {
-    let was = task.place();
-    let was_delayed = matches!(was, Place::Delayed(_));
+    let was_delayed = matches!(task.place(), Place::Delayed(_));
     task.set_place(Place::Ended(entry));
-    let is_drain = matches!(entry.ending, Ending::Discarded | Ending::NotDue | Ending::Overdue);
-    let key = task.key().filter(|_| is_drain);
-    // A delayed task has no place in its key's order yet, unless it waits for a retry.
-    let is_in_order =
-        |key| !was_delayed || locked.queue.keys().holder(key).is_some_and(|it| task.is(it));
-    let drops_those_behind = key.is_some_and(is_in_order) && locked.stage().needs_workers();
-    let behind = match key.filter(|_| drops_those_behind) {
-        Some(key) if locked.dropped_keys.insert(key, entry.ending).is_none() => {
-            locked.queue.take_line(key)
-        }
-        _ => Vec::new(),
-    };
+    let behind = take_those_behind(locked, &task, entry, was_delayed);
 
-    if !task.has_rescue() {
-        leave_key(locked, &task);
-    } else {
+    if task.has_rescue() {
         locked.rescues.book();
         if !task.is_stored() {
             locked.books.note_rescue_pending(task.site());
         }
-        if is_drain { rescue_in_order(locked, task) } else { rescue_early(locked, task, was) }
+    }
+    if task.has_rescue() && entry.ending.is_by_drain() {
+        rescue_in_order(locked, task);
+    } else {
+        // The holder of its key may be stuck, so this rescue does not wait for it, and holds nothing.
+        leave_key(locked, &task);
+        if task.has_rescue() {
+            locked.rescues.push_due(task);
+        }
     }
 
     for task in behind {
@@ -316,6 +310,27 @@ pub(super) fn release(locked: &mut Locked<'_>, task: TaskRef, entry: Entry) {
             _ => drop_task(locked, task, entry.ending),
         }
     }
+}
+
+/// If a drain has dropped `task`, the later tasks of its key must not run in its stead. This takes
+/// them out of the queue, and has those that are still to come dropped too.
+fn take_those_behind(
+    locked: &mut Locked<'_>,
+    task: &Task,
+    entry: Entry,
+    was_delayed: bool,
+) -> Vec<TaskRef> {
+    let Some(key) = task.key() else {
+        return Vec::new();
+    };
+    // A delayed task has no place in its key's order yet, unless it waits for a retry.
+    let is_in_order = !was_delayed || locked.queue.keys().holder(key).is_some_and(|it| task.is(it));
+    // After the deadline, all tasks are dropped anyway.
+    if !(entry.ending.is_by_drain() && is_in_order && locked.stage().needs_workers()) {
+        return Vec::new();
+    }
+    let is_first = locked.dropped_keys.insert(key, entry.ending).is_none();
+    if is_first { locked.queue.take_line(key) } else { Vec::new() }
 }
 
 /// Has a booked rescue begin once the earlier tasks of its key have ended.
@@ -329,20 +344,9 @@ pub(super) fn rescue_in_order(locked: &mut Locked<'_>, task: TaskRef) {
     }
 }
 
-/// Has a booked rescue begin without waiting for a task of its key that may be stuck.
-fn rescue_early(locked: &mut Locked<'_>, task: TaskRef, was: Place) {
-    let due = match task.key() {
-        Some(key) => locked.queue.keys_mut().add_early_rescue(key, task, was),
-        None => Some(task),
-    };
-    if let Some(task) = due {
-        locked.rescues.push_due(task);
-    }
-}
-
 /// Notes that a booked rescue is over. If it panicked, the work is lost after all.
 pub(super) fn after_rescue(locked: &mut Locked<'_>, task: &Task, entry: Entry, has_returned: bool) {
-    locked.rescues.note_return(task);
+    locked.rescues.note_return();
     if !task.is_stored() {
         locked.books.note_rescue_over(task.site());
     }
@@ -351,16 +355,8 @@ pub(super) fn after_rescue(locked: &mut Locked<'_>, task: &Task, entry: Entry, h
     } else if !task.is_stored() {
         locked.books.note_unrescued(entry, task.site(), 1);
     }
-    begin_next_early_rescue(locked, task);
-    leave_key(locked, task);
-}
-
-/// If the rescue of `task` is an early one, lets the next such rescue of its key begin.
-pub(super) fn begin_next_early_rescue(locked: &mut Locked<'_>, task: &Task) {
-    if let Some(next) =
-        task.key().and_then(|key| locked.queue.keys_mut().end_early_rescue(key, task))
-    {
-        locked.rescues.push_due(next);
+    if entry.ending.is_by_drain() {
+        leave_key(locked, task);
     }
 }
 

@@ -11,12 +11,12 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::state::{Engine, Locked, Slot, Timing, UserCode};
+use super::cleanup;
+use super::state::{Engine, Locked, Slot, Timing};
 use crate::clock::Time;
 use crate::error::RejectReason;
-use crate::job::{KeyId, SlotId, StoredName};
+use crate::job::{KeyId, StoredName};
 use crate::ledger::{Books, Ending, LostWork, PoolStats};
-use crate::spare;
 use crate::sync::atomic::Ordering;
 
 /// How many keys a snapshot names.
@@ -96,24 +96,17 @@ pub(crate) struct Reading {
     pub(crate) overlong: Vec<RunningTask>,
 }
 
-/// How far the telemetry thread has come among a pool's guests, which are in the order of their age.
-#[derive(Default)]
-pub(crate) struct Cursors {
-    first_unseen: u64,
-    first_unwarned: u64,
-}
-
 /// Looks at the pool under both locks. The caller may be a shutdown, and so runs no user code.
 pub(super) fn look<T>(engine: &Arc<Engine>, f: impl FnOnce(&mut Locked<'_>) -> T) -> T {
     engine.give_way();
     let mut locked = Locked::new(engine);
     let result = f(&mut locked);
-    spare::run_all(locked.unlock_and_take_user_code(), UserCode::run);
+    cleanup::unlock(locked);
     result
 }
 
 pub(crate) fn stats(engine: &Arc<Engine>) -> PoolStats {
-    if engine.is_forked() { PoolStats::default() } else { look(engine, |it| count(it)) }
+    look(engine, |locked| count(locked))
 }
 
 pub(crate) fn snapshot(engine: &Arc<Engine>) -> PoolSnapshot {
@@ -131,17 +124,14 @@ pub(crate) fn snapshot(engine: &Arc<Engine>) -> PoolSnapshot {
             longest_lines: key_lines(locked),
         }
     });
-    visit(engine, SlotId::Worker(0), |_, slot| {
-        snapshot.running.extend(describe(slot, now));
-        true
-    });
+    visit(engine, |slot| snapshot.running.extend(describe(slot, now)));
     snapshot.running.sort_by_key(|task| Reverse(task.age));
     snapshot.longest_lines.sort_by_key(|line| Reverse(line.waiting));
     snapshot.longest_lines.truncate(KEYS_SHOWN);
     snapshot
 }
 
-pub(crate) fn read(engine: &Arc<Engine>, cursors: &mut Cursors) -> Reading {
+pub(crate) fn read(engine: &Arc<Engine>) -> Reading {
     let now = Time::now();
     let (mut reading, warn_after) = look(engine, |locked| {
         locked.inbox().restart_sampling();
@@ -170,20 +160,14 @@ pub(crate) fn read(engine: &Arc<Engine>, cursors: &mut Cursors) -> Reading {
         return reading;
     }
 
-    // True if the task has run for too long.
-    let mut check = |slot: &mut Slot| {
+    visit(engine, |slot| {
         let age = slot.age(now);
         reading.oldest_running = reading.oldest_running.max(age);
         let is_overlong = warn_after.is_some_and(|limit| age > limit);
         if is_overlong && !mem::replace(&mut slot.notes().was_warned_of, true) {
             reading.overlong.extend(describe(slot, now));
         }
-        is_overlong
-    };
-    // All the workers, and the oldest guest.
-    visit(engine, SlotId::Worker(0), |id, slot| (check(slot), matches!(id, SlotId::Worker(_))).1);
-    visit_guests(engine, &mut cursors.first_unwarned, check);
-    visit_guests(engine, &mut cursors.first_unseen, |slot| (slot.age(now), true).1);
+    });
     reading
 }
 
@@ -193,23 +177,12 @@ pub(crate) fn take_unreported(engine: &Engine) -> Vec<LostWork> {
     losses.list()
 }
 
-/// Visits the running tasks from `first` on, for as long as `f` returns true.
-fn visit(engine: &Engine, first: SlotId, mut f: impl FnMut(SlotId, &mut Slot) -> bool) {
-    let mut next = Some(first);
+fn visit(engine: &Engine, mut f: impl FnMut(&mut Slot)) {
+    let mut next = Some(0);
     while let Some(first) = next {
+        engine.give_way();
         next = engine.state().lock().slots.visit_batch(first, &mut f);
     }
-}
-
-/// The same for the guests from `cursor` on, which moves past those for which `f` returns true.
-fn visit_guests(engine: &Engine, cursor: &mut u64, mut f: impl FnMut(&mut Slot) -> bool) {
-    visit(engine, SlotId::Guest(*cursor), |id, slot| {
-        let goes_on = f(slot);
-        if let (SlotId::Guest(number), true) = (id, goes_on) {
-            *cursor = number + 1;
-        }
-        goes_on
-    });
 }
 
 fn count(locked: &Locked<'_>) -> PoolStats {
@@ -234,10 +207,10 @@ fn count(locked: &Locked<'_>) -> PoolStats {
 
 /// A pool that is over takes nothing, and adds nothing to a successor of the same name.
 fn limits(locked: &Locked<'_>) -> (u64, u64) {
-    match locked.stage().is_over() {
-        true => (0, 0),
-        false => (locked.workers.size().threads as u64, locked.plan.queue_capacity as u64),
+    if locked.stage().is_over() {
+        return (0, 0);
     }
+    (locked.workers.size().threads as u64, locked.plan.queue_capacity as u64)
 }
 
 fn key_lines(locked: &Locked<'_>) -> Vec<KeyLine> {

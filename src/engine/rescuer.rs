@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::end;
 use super::running::context::{self, Activity, Frame};
+use super::running::guest::end_if_forked;
 use super::state::{Engine, Locked};
 use crate::job::{Place, Unfinished};
 use crate::spare;
@@ -19,9 +20,7 @@ pub(super) fn start(engine: &Arc<Engine>) {
     spare::spawn_or_run("pool-rescue", move || {
         let mut frame = Some(Frame::new(Arc::clone(&engine), Activity::Rescue));
         context::enter(&mut frame, || run(&engine));
-        if !engine.is_forked() {
-            engine.cleanup().end();
-        }
+        engine.cleanup().end();
     });
 }
 
@@ -42,9 +41,7 @@ fn run(engine: &Arc<Engine>) {
         };
         drop(locked);
         let has_returned = task.body().discard(Unfinished::of(entry.ending));
-        if engine.is_forked() {
-            return;
-        }
+        end_if_forked(engine, entry.ending);
         engine.give_way();
         (locked, has_stayed) = (Locked::new(engine), false);
         end::after_rescue(&mut locked, &task, entry, has_returned);

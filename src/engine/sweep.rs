@@ -3,14 +3,15 @@
 //! There are three passes, and a shutdown takes all its pools through one before the next: every
 //! handle resolves, then every rescue is booked, and only then may a destructor take its time.
 
-use std::mem;
 use std::sync::Arc;
 
+use super::cleanup::CleanupGuard;
 use super::end;
 use super::queue::{Batch, Chunk, Job, Peek};
 use super::state::{Engine, Locked, UserCode};
 use crate::job::{Awaited, Place, Resolution, TaskRef};
 use crate::ledger::{Entry, Loss, Losses};
+use crate::spare::Lane;
 
 /// How many tasks are finished under the pool's lock at a time.
 const AT_ONCE: usize = 256;
@@ -18,15 +19,21 @@ const AT_ONCE: usize = 256;
 pub(crate) struct Sweep {
     engine: Arc<Engine>,
     batches: Vec<(Batch, Entry)>,
+    cleanup: Arc<CleanupGuard>,
 }
 
 impl Sweep {
-    pub(super) fn new(engine: &Arc<Engine>, batches: Vec<(Batch, Entry)>) -> Option<Self> {
-        (!batches.is_empty()).then(|| Self { engine: Arc::clone(engine), batches })
+    /// `None` if nothing has been dropped.
+    pub(super) fn take(locked: &mut Locked<'_>, cleanup: &Arc<CleanupGuard>) -> Option<Self> {
+        if locked.dropped.is_empty() {
+            return None;
+        }
+        let (engine, cleanup) = (Arc::clone(locked.engine()), Arc::clone(cleanup));
+        Some(Self { engine, batches: std::mem::take(&mut locked.dropped), cleanup })
     }
 
-    /// Resolves the handles, and notes the call sites. Gives those who must be woken.
-    pub(crate) fn resolve_handles(&self) -> Vec<UserCode> {
+    /// Resolves the handles, and notes the call sites.
+    pub(crate) fn resolve_handles(&self) {
         let mut awaited = Vec::new();
         for (batch, entry) in &self.batches {
             let mut sites = Losses::default();
@@ -46,11 +53,11 @@ impl Sweep {
             let books = &mut self.engine.state().lock().books;
             sites.iter().for_each(|(site, tasks)| books.note_unrescued(*entry, site, tasks));
         }
-        awaited
+        self.cleanup.queue_user_code(awaited);
     }
 
-    /// Books the rescues and frees the keys, in order. Gives the user code that this has made due.
-    pub(crate) fn book_rescues(&self) -> Vec<UserCode> {
+    /// Books the rescues and frees the keys, in order.
+    pub(crate) fn book_rescues(&self) {
         let mut user_code = Vec::new();
         for (batch, entry) in &self.batches {
             let tasks = batch.tasks_in_order(|task| task.has_rescue() || task.key().is_some());
@@ -71,24 +78,25 @@ impl Sweep {
             end::after_sweep(&mut locked);
             user_code.extend(locked.unlock_and_take_user_code());
         }
-        user_code
+        self.cleanup.queue_user_code(user_code);
     }
 
-    /// The tasks that have no rescue. Running an item drops what one of them has captured.
-    pub(crate) fn into_destructors(mut self) -> impl Iterator<Item = Destructor> + Send {
-        mem::take(&mut self.batches).into_iter().flat_map(|(batch, _)| {
+    /// Has spare threads drop what the tasks without a rescue have captured.
+    pub(crate) fn queue_destructors(self) {
+        let destructors = self.batches.into_iter().flat_map(|(batch, _)| {
             let (chunks, tasks) = batch.into_parts();
             let ready = chunks.into_iter().flat_map(Chunk::into_iter);
             let ready = ready.map(|mut job| Destructor(job.take_task(), job));
             ready.chain(tasks.map(|task| Destructor(Some(task), Job::default())))
-        })
+        });
+        self.cleanup.queue(Lane::Destructors, destructors, Destructor::run);
     }
 }
 
-pub(crate) struct Destructor(Option<TaskRef>, Job);
+struct Destructor(Option<TaskRef>, Job);
 
 impl Destructor {
-    pub(crate) fn run(self) {
+    fn run(self) {
         if let Some(task) = self.0.filter(|task| !task.has_rescue()) {
             UserCode::Discard(task).run();
         }

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::num::NonZero;
-use std::sync::LazyLock;
 
 use siphasher::sip128::{Hasher128, SipHasher13};
+
+use crate::sys::fork::PerProcess;
 
 /// A task's [key](crate::TaskBuilder::key), as a 128-bit hash with a seed that each process draws
 /// anew. A [`Snapshot`](crate::Snapshot) names keys by it.
@@ -23,11 +24,11 @@ pub struct KeyId(NonZero<u64>, u64);
 impl KeyId {
     /// The id of this key.
     pub fn of(key: impl Hash) -> Self {
-        static SEED: LazyLock<[u64; 2]> = LazyLock::new(|| {
-            let random = RandomState::new();
-            [random.hash_one(0), random.hash_one(1)]
-        });
-        let mut hasher = KeyHasher(SipHasher13::new_with_keys(SEED[0], SEED[1]));
+        // Not a `LazyLock`, which a forked child could inherit half-run.
+        static SEED: PerProcess<(u64, u64)> = PerProcess::new();
+        let draw = || (RandomState::new().hash_one(0), RandomState::new().hash_one(1));
+        let &(first, second) = SEED.get_or_inherit(|parent| parent.copied().unwrap_or_else(draw));
+        let mut hasher = KeyHasher(SipHasher13::new_with_keys(first, second));
         key.hash(&mut hasher);
         let (high, low) = hasher.0.finish128().as_u64();
         Self(NonZero::new(high).unwrap_or(NonZero::<u64>::MIN), low)

@@ -32,4 +32,6 @@ pub(crate) use trace_context::TraceContext;
 pub(crate) use traced::{Traced, within};
 pub use with_data::WithData;
 pub use work::Once;
-pub(crate) use work::{Detached, EitherOr, Fallible, Origin, Ran, Repeating, Work, run_once};
+pub(crate) use work::{
+    Boxed, Detached, EitherOr, Fallible, Origin, Ran, Repeating, Work, run_once,
+};

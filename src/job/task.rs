@@ -74,8 +74,8 @@ pub(crate) enum Awaited {
 pub(crate) enum SlotId {
     /// On the worker with this index.
     Worker(usize),
-    /// Anywhere else. These numbers only grow.
-    Guest(u64),
+    /// Anywhere else, as the guest with this index.
+    Guest(usize),
 }
 
 /// Where a task is. A drain takes whole queues away, so the pool checks what it finds there.
@@ -264,7 +264,7 @@ impl<B: ?Sized> Task<B> {
                 (3, due.as_nanos())
             }
             Place::Running(SlotId::Worker(index)) => (4, index as u64),
-            Place::Running(SlotId::Guest(number)) => (5, number),
+            Place::Running(SlotId::Guest(index)) => (5, index as u64),
             Place::Ended(Entry { period, ending }) => (6, (period as u64) << 8 | ending as u64),
         };
         self.place.store(payload << 3 | tag, Ordering::Relaxed);
@@ -277,7 +277,7 @@ impl<B: ?Sized> Task<B> {
             (2, position) => Place::BehindKey(position),
             (3, due) => Place::Delayed(Time::from_nanos(due)),
             (4, index) => Place::Running(SlotId::Worker(index as usize)),
-            (5, number) => Place::Running(SlotId::Guest(number)),
+            (5, index) => Place::Running(SlotId::Guest(index as usize)),
             (6, entry) => Place::Ended(Entry {
                 period: Period::ALL[entry as usize >> 8],
                 ending: Ending::ALL[entry as usize & 0xff],
@@ -325,7 +325,7 @@ impl<B: ?Sized> Task<B> {
             return Poll::Ready(());
         }
         let waker = waker.clone();
-        let _replaced = self.waiters.lock().get_or_insert_default().future.replace(waker);
+        let _replaced = self.with_waiters(|waiters| waiters.future.replace(waker));
         self.mark_awaited(AWAITED_BY_FUTURE)
     }
 
@@ -336,17 +336,18 @@ impl<B: ?Sized> Task<B> {
 
     /// For a waker of this crate. Each call adds one.
     pub(crate) fn notify(&self, waker: Waker) -> Poll<()> {
-        self.waiters.lock().get_or_insert_default().threads.push(waker);
+        self.with_waiters(|waiters| waiters.threads.push(waker));
         self.mark_awaited(AWAITED_BY_THREAD)
     }
 
     /// Polls for the handle to resolve, for a thread that always brings the same waker.
     pub(crate) fn waiter(&self) -> impl FnMut(&Waker) -> Poll<()> {
         let mut is_registered = false;
-        move |waker| match std::mem::replace(&mut is_registered, true) {
-            false => self.notify(waker.clone()),
-            true if self.is_resolved() => Poll::Ready(()),
-            true => Poll::Pending,
+        move |waker| {
+            if !std::mem::replace(&mut is_registered, true) {
+                return self.notify(waker.clone());
+            }
+            if self.is_resolved() { Poll::Ready(()) } else { Poll::Pending }
         }
     }
 
@@ -354,12 +355,10 @@ impl<B: ?Sized> Task<B> {
     pub(crate) fn wait(&self, until: Option<Instant>) -> bool {
         let (mut added, mut waiter) = (None, self.waiter());
         block_on(until, |waker| waiter(added.get_or_insert_with(|| waker.clone())));
-        if let Some(added) = added.filter(|_| !self.is_resolved()) {
-            self.waiters
-                .lock()
-                .get_or_insert_default()
-                .threads
-                .retain(|waker| waker.data() != added.data());
+        if let Some(added) = added
+            && !self.is_resolved()
+        {
+            self.with_waiters(|waiters| waiters.threads.retain(|it| it.data() != added.data()));
         }
         self.is_resolved()
     }
@@ -379,6 +378,13 @@ impl<B: ?Sized> Task<B> {
             }
             pause = (2 * pause).min(Duration::from_millis(5));
         }
+    }
+
+    fn with_waiters<R>(&self, f: impl FnOnce(&mut Waiters) -> R) -> R {
+        // Only the first waiter needs the box, and it is made before the lock is taken.
+        let is_first = self.progress.load(Ordering::Relaxed) == 0;
+        let new = is_first.then(Box::default);
+        f(self.waiters.lock().get_or_insert_with(|| new.unwrap_or_default()))
     }
 
     fn mark_awaited(&self, bit: u8) -> Poll<()> {

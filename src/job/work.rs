@@ -197,6 +197,20 @@ impl<F: FnMut() + Send> Work for Repeating<F> {
     }
 }
 
+/// Work that is too large to lie in a queue.
+pub(crate) struct Boxed<W>(pub(crate) Box<W>);
+
+impl<W: Work> Work for Boxed<W> {
+    type Output = W::Output;
+
+    fn run(self, origin: Origin<'_>) -> Step<Self> {
+        match self.0.run(origin) {
+            Step::Again(work, ran) => Step::Again(Self(Box::new(work)), ran),
+            Step::Done(result, ran) => Step::Done(result, ran),
+        }
+    }
+}
+
 /// Work without a handle. Its output is dropped as a part of the task.
 pub(crate) struct Detached<W>(pub(crate) W);
 

@@ -43,6 +43,11 @@ impl Ending {
     pub(crate) const COMPLETED: &[Self] = &[Self::Succeeded, Self::Failed];
     pub(crate) const DROPPED: &[Self] = Self::ALL.split_at(Self::Evicted as usize).1;
 
+    /// Whether a drain has dropped the task.
+    pub(crate) fn is_by_drain(self) -> bool {
+        matches!(self, Self::Discarded | Self::NotDue | Self::Overdue)
+    }
+
     /// Whether the settings, or the task's own options, ask for the task to be dropped like this.
     pub(crate) fn is_intended(self) -> bool {
         matches!(self, Self::Discarded | Self::Expired)

@@ -16,7 +16,7 @@ use super::status::Status;
 use super::{sequence, systemd, threads, watchdog};
 use crate::Error;
 use crate::contain::{panic_message, warn_or_stderr};
-use crate::engine::BlockedOnPool;
+use crate::engine::Excuse;
 use crate::registry::process as pools;
 use crate::sys::exit;
 use crate::sys::signals::{self, Arrival};
@@ -147,8 +147,8 @@ fn request_with(cause: Cause, note: impl FnOnce(&mut ShutdownState)) {
 
 /// Makes a request for a thread that will then wait for the sequence, which therefore does not
 /// wait for that thread's task or hook.
-pub(super) fn request_excused(cause: Cause, hook_end: HookEnd) -> BlockedOnPool {
-    let excuse = BlockedOnPool::for_every_drain();
+pub(super) fn request_excused(cause: Cause, hook_end: HookEnd) -> Excuse {
+    let excuse = Excuse::for_every_drain();
     request(cause);
     // After the request, so that the status of a later hook cannot overtake this one's.
     RunningHook::finish_current(hook_end);

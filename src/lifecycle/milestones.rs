@@ -8,7 +8,7 @@ use super::outcome::{HookEnd, Outcome};
 use super::phase::{Phase, Step};
 use super::running_hook::RunningHook;
 use super::state::{ShutdownState, monitor};
-use crate::engine::BlockedOnPool;
+use crate::engine::Excuse;
 use crate::sync;
 use crate::sys::fork::ForkGeneration;
 
@@ -136,7 +136,7 @@ impl Waiter {
         // A caller with a timeout has work to go back to, so the shutdown still waits for it.
         let _excuse = until.is_none().then(|| {
             RunningHook::finish_current(HookEnd::Exited);
-            (self.milestone.follows_the_drain()).then(BlockedOnPool::for_every_drain)
+            (self.milestone.follows_the_drain()).then(Excuse::for_every_drain)
         });
         monitor().update(|state| self.milestone.add_waiter(state));
         let was_reached = monitor().wait(|_| until, reached);

@@ -142,12 +142,12 @@ impl<'pool, K> TaskBuilder<'pool, K> {
     /// Runs the tasks of this pool with equal keys one at a time, in the order in which they were
     /// accepted. A delayed task takes its place when it is due.
     ///
-    /// A key is free once its task has ended, after all its retries, and its rescue has returned. A
+    /// A key is free once its task has ended, after all its retries and the rescue of a failure. A
     /// task that waits for its key holds no thread. One key may have up to
     /// [`key_capacity`](crate::PoolConfig::key_capacity) tasks. [`KeyId`] says which keys are equal.
     ///
-    /// If a task expires, or is withdrawn or evicted, while it waits for its key, its rescue does not
-    /// wait for the tasks before it. Those behind it do wait for that rescue.
+    /// A task that expires, or is withdrawn or evicted, leaves its key at once. Its rescue may run
+    /// beside other tasks of that key.
     #[inline]
     pub fn key(mut self, key: impl Hash) -> Self {
         self.options.key = Some(KeyId::of(key));

@@ -184,12 +184,8 @@ impl<T> Iterator for Group<T> {
         {
             return self.take(member);
         }
-        let awaited = match self.engine.sandbox() {
-            _ if !context::works_for(|_| true) => 0,
-            // A sandbox must know of each task that can end the wait.
-            Some(_) => usize::MAX,
-            None => AWAITED,
-        };
+        // Only the wait of a task can be part of a circle.
+        let awaited = if context::works_for(|_| true) { AWAITED } else { 0 };
         let tasks: Vec<_> =
             self.members.values().take(awaited).map(|it| it.handle.task_ref()).collect();
         let engine = Arc::clone(&self.engine);

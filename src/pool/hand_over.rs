@@ -5,12 +5,14 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::engine::Engine;
 use crate::engine::admission::{
     Admission, InboxPermit, Permit, Refusal, Request, WhenFull, admit, admit_until, await_allowance,
 };
+use crate::engine::{Engine, fits_inline};
 use crate::error::RejectReason;
-use crate::job::{Cell, Detached, Options, Priority, Task, TaskRef, TraceContext, Traced, Work};
+use crate::job::{
+    Boxed, Cell, Detached, Options, Priority, Task, TaskRef, TraceContext, Traced, Work,
+};
 use crate::ledger::Site;
 
 /// Work that the pool has not taken.
@@ -41,13 +43,14 @@ fn permit_past_the_inbox<'a>(engine: &'a Arc<Engine>, request: Request<'_>) -> O
 #[inline(never)]
 fn ask<'a>(engine: &'a Arc<Engine>, request: Request<'_>) -> Result<AnyPermit<'a>, Refusal> {
     let waits = matches!(request.when_full, WhenFull::FollowRule | WhenFull::NeverRunHere);
-    match (waits && request.options.fits_inbox() && request.options.is_plain())
-        .then(|| await_allowance(engine))
-        .flatten()
+    let could_use_inbox = request.options.fits_inbox() && request.options.is_plain();
+    if waits
+        && could_use_inbox
+        && let Some(permit) = await_allowance(engine)
     {
-        Some(permit) => Ok(AnyPermit::Inbox(permit)),
-        None => admit(engine, request).map(AnyPermit::Full),
+        return Ok(AnyPermit::Inbox(permit));
     }
+    admit(engine, request).map(AnyPermit::Full)
 }
 
 async fn ask_async<'a>(
@@ -60,7 +63,7 @@ async fn ask_async<'a>(
     }
     let request = Request { site, options, when_full: WhenFull::NeverRunHere };
     let mut admission = Admission::for_future(engine, request);
-    poll_fn(|cx| admission.ask(Some(cx.waker()))).await.map(AnyPermit::Full)
+    poll_fn(|cx| admission.poll(cx.waker())).await.map(AnyPermit::Full)
 }
 
 impl AnyPermit<'_> {
@@ -99,6 +102,34 @@ pub(super) fn closure<W: Work + 'static>(
     when_full: WhenFull,
 ) -> Result<(), Refused<W>> {
     let work = Traced { context: TraceContext::current(), work };
+    if is_small(&work) {
+        return small_closure(engine, work, site, priority, when_full);
+    }
+    small_closure(engine, boxed(work), site, priority, when_full).map_err(unboxed)
+}
+
+/// Whether the work can lie in the queue as it is. If not, it is boxed before any lock is taken.
+#[inline(always)]
+fn is_small<W>(work: &Traced<W>) -> bool {
+    fits_inline::<Traced<W>>() || work.context.is_none() && fits_inline::<W>()
+}
+
+fn boxed<W>(Traced { context, work }: Traced<W>) -> Traced<Boxed<W>> {
+    Traced { context, work: Boxed(Box::new(work)) }
+}
+
+fn unboxed<W>(refused: Refused<Boxed<W>>) -> Refused<W> {
+    refused.map(|boxed| *boxed.0)
+}
+
+#[inline(always)]
+fn small_closure<W: Work + 'static>(
+    engine: &Arc<Engine>,
+    work: Traced<W>,
+    site: Site,
+    priority: Priority,
+    when_full: WhenFull,
+) -> Result<(), Refused<W>> {
     if priority == Priority::Normal
         && let Some(permit) = InboxPermit::get(engine)
     {
@@ -130,6 +161,18 @@ fn closure_by_the_rules<W: Work + 'static>(
 }
 
 pub(super) async fn closure_async<W: Work + 'static>(
+    engine: &Arc<Engine>,
+    work: Traced<W>,
+    site: Site,
+    options: &Options,
+) -> Result<(), Refused<W>> {
+    if is_small(&work) {
+        return small_closure_async(engine, work, site, options).await;
+    }
+    small_closure_async(engine, boxed(work), site, options).await.map_err(unboxed)
+}
+
+async fn small_closure_async<W: Work + 'static>(
     engine: &Arc<Engine>,
     work: Traced<W>,
     site: Site,
@@ -215,10 +258,10 @@ pub(super) fn task_unless<T: Clone>(
 
 #[inline(always)]
 fn check(is_cancelled: Option<&AtomicBool>) -> Result<(), Refusal> {
-    match is_cancelled.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
-        true => Err(Refusal::uncounted(RejectReason::Cancelled)),
-        false => Ok(()),
+    if is_cancelled.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+        return Err(Refusal::uncounted(RejectReason::Cancelled));
     }
+    Ok(())
 }
 
 #[inline(never)]

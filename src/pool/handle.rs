@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use crate::contain::Payload;
-use crate::engine::{Engine, join};
+use crate::engine::{Engine, join, polled};
 use crate::error::{JoinError, Panic};
 use crate::job::{Joinable, Resolution, Task, TaskRef};
 use crate::sync::after;
@@ -34,19 +34,14 @@ pub struct TaskHandle<T> {
     /// Whether the task may still hold a value, or a waker, that dropping the handle has to take out.
     has_value: bool,
     has_waker: bool,
-    awaiting: join::Awaiting,
+    /// Whether an extra thread will run the task if no worker does.
+    is_seen_to: bool,
 }
 
 impl<T> TaskHandle<T> {
     #[inline]
     pub(super) fn new(engine: Arc<Engine>, task: Arc<Task<dyn Joinable<T>>>) -> Self {
-        Self {
-            engine,
-            task,
-            has_value: true,
-            has_waker: false,
-            awaiting: join::Awaiting::default(),
-        }
+        Self { engine, task, has_value: true, has_waker: false, is_seen_to: false }
     }
 
     /// Waits for the task, and gives its value.
@@ -63,7 +58,6 @@ impl<T> TaskHandle<T> {
     #[inline]
     pub fn join(mut self) -> Result<T, JoinError> {
         if !self.is_finished() {
-            self.awaiting = join::Awaiting::default();
             join::wait(&self.engine, &self.task_ref()).map_err(|_| JoinError::Deadlock)?;
         }
         self.take()
@@ -165,14 +159,12 @@ impl<T> Future for TaskHandle<T> {
         if !self.is_finished() {
             self.has_waker = true;
             if self.task.poll(cx.waker()).is_pending() {
-                let (task, Self { engine, awaiting, .. }) = (self.task_ref(), &mut *self);
-                return match awaiting.renew(engine, task, cx.waker()) {
-                    Ok(()) => Poll::Pending,
-                    Err(join::Deadlock) => Poll::Ready(Err(JoinError::Deadlock)),
-                };
+                if !self.is_seen_to && polled::is_own_thread(&self.engine) {
+                    self.is_seen_to = polled::see_to(&self.engine, self.task_ref());
+                }
+                return Poll::Pending;
             }
         }
-        self.awaiting = join::Awaiting::default();
         Poll::Ready(self.take())
     }
 }

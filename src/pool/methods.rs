@@ -401,7 +401,7 @@ impl Pool {
     /// Whether intake has closed, so that it refuses all but follow-ups. A pool that could not be made
     /// is closed too.
     pub fn is_closed(&self) -> bool {
-        !self.engine.stage().is_open() || self.engine.is_forked()
+        !self.engine.stage().is_open()
     }
 
     /// A future that is ready once the pool [is closed](Self::is_closed).
@@ -414,8 +414,9 @@ impl Pool {
     /// timers and retries count as queued; a repeat counts only while one of its runs is due.
     ///
     /// A task of this pool does not wait for itself, and the tasks behind it still run. If 128 such
-    /// tasks are waiting already, or the wait could never end, it returns at once. A bare
-    /// `rayon::spawn` job cannot be told from a task's piece, so it may leave one running task out.
+    /// tasks are waiting already, it returns at once. It never returns if another task of the pool
+    /// depends on the caller, by joining it or by being behind its key. A bare `rayon::spawn` job
+    /// cannot be told from a task's piece, so it may leave one running task out.
     ///
     /// ```
     /// let pool = pool_factory::PoolFactory::get("io");
@@ -429,6 +430,7 @@ impl Pool {
     }
 
     /// Like [`wait_idle`](Self::wait_idle), but gives up after `timeout`. True if the pool was idle.
+    /// A task of this pool keeps its thread meanwhile, and no other thread runs tasks in its stead.
     pub fn wait_idle_timeout(&self, timeout: Duration) -> bool {
         engine::wait_idle(&self.engine, after(timeout))
     }
@@ -442,7 +444,7 @@ impl Pool {
     /// If the pool is in a sandbox, has that call `supply` before it counts as settled.
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(crate) fn add_supplier(&self, supply: impl Fn() + Send + Sync + 'static) {
-        use crate::engine::sandbox::{Supplier, Supply};
+        use crate::sandbox::{Supplier, Supply};
 
         struct Blocking<F>(F);
 

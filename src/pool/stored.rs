@@ -16,13 +16,13 @@ use pin_project_lite::pin_project;
 use super::{Pool, hand_over, track};
 use crate::contain::{self, contain};
 use crate::engine::admission::WhenFull;
-use crate::engine::sandbox::SandboxClock;
 use crate::engine::{Engine, join};
 use crate::error::{Cancelled, RejectReason};
 use crate::job::{
     Body, CancelToken, Options, Origin, Priority, Ran, StoredName, Taken, Task, TaskRef, Unfinished,
 };
 use crate::ledger::Ending;
+use crate::sandbox::SandboxClock;
 use crate::sync::HotLock;
 
 /// Which stored task this is, and how the pool is to treat it.
@@ -117,7 +117,7 @@ impl Pool {
     ) -> Result<(Stopper, StoredFuture<F>), RejectReason> {
         let (task, options) = new_task(task, None::<fn() -> StoredEnd>);
         let engine = Arc::clone(self.engine());
-        let guard = track::accept(&engine, task.site(), &options, Some(&task))?;
+        let mut guard = track::accept(&engine, task.site(), &options, Some(&task))?;
         let future = make(guard.token());
         let ending = |result: &Result<StoredEnd, Cancelled>| match result {
             Ok(end) => Ran::from(*end),

@@ -16,7 +16,7 @@ thread_local! {
 }
 
 fn is_usable(engine: &Engine) -> bool {
-    engine.stage().is_open() && !engine.is_forked()
+    engine.stage().is_open()
 }
 
 #[inline]

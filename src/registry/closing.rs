@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Registry, process};
-use crate::engine::{BlockedOnPool, Engine, Pools};
+use crate::engine::{Engine, Excuse, Pools};
 use crate::ledger::Reach;
 use crate::shutdown::{Drain, PoolReport, ShutdownOptions, ShutdownReport};
 use crate::sync::after;
@@ -59,8 +59,8 @@ impl Registry {
     }
 
     /// Keeps `drain` from waiting for the calling task, which is about to wait for `drain`.
-    fn excuse_from(&self, drain: &Drain, engine: Option<&Engine>) -> BlockedOnPool {
-        BlockedOnPool::for_drain_of(match (drain.reach(), engine) {
+    fn excuse_from(&self, drain: &Drain, engine: Option<&Engine>) -> Excuse {
+        Excuse::for_drain_of(match (drain.reach(), engine) {
             (Reach::Process, _) => Pools::All,
             (Reach::Pool, Some(engine)) => Pools::One(engine.id()),
             _ => Pools::OfRegistry(self.id),

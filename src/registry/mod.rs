@@ -16,10 +16,10 @@ use table::Table;
 
 use crate::config::{Plan, PoolConfig};
 use crate::engine::admission::admits_caller;
-use crate::engine::sandbox::SandboxState;
 use crate::engine::{self, Engine, inspect};
 use crate::error::{Error, RejectReason};
 use crate::pool::Pool;
+use crate::sandbox::SandboxState;
 use crate::sync::{Guard, Mutex, unique_id};
 use crate::sys::fork::ForkGeneration;
 use crate::telemetry::Snapshot;

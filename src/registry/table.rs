@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::engine::Engine;
-use crate::engine::sandbox::{self, SandboxState};
 use crate::error::Error;
+use crate::sandbox::{self, SandboxState};
 use crate::shutdown::Drain;
 use crate::telemetry;
 

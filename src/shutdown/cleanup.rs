@@ -1,14 +1,13 @@
-//! Disposing of what the steps of a shutdown leave behind: waking, sweeping and joining.
-//!
-//! The three run side by side on spare threads, each for all pools at once.
+//! What a shutdown leaves going behind it: sweeps, the exits of threads, its report, and abandoned tasks.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::engine::cleanup_guard::CleanupGuard;
-use crate::engine::close::{self, Exits, Leftovers};
-use crate::engine::{Cleanup, Destructor, Engine, Sweep, UserCode, sandbox};
-use crate::spare;
+use crate::engine::cleanup::CleanupGuard;
+pub(crate) use crate::engine::cleanup::wait_for_all;
+use crate::engine::close::{self, Exits, LongSteps};
+use crate::engine::{Engine, Sweep};
+use crate::spare::{self, Lane};
 use crate::sync::{Guard, Latch, Mutex, Pending};
 use crate::sys::fork::PerProcess;
 
@@ -20,11 +19,6 @@ struct Unfinished {
 }
 
 static UNFINISHED: PerProcess<Unfinished> = PerProcess::new();
-
-/// True if the clean-up of every shutdown was done by `until`.
-pub(crate) fn wait_for_all(until: Option<Instant>) -> bool {
-    Cleanup::wait_for_all(until)
-}
 
 /// A report that is being logged or published, until this is dropped. The process's ending waits for
 /// it, even if its drain cannot.
@@ -66,18 +60,14 @@ fn still_abandoned() -> Guard<'static, Vec<Arc<Engine>>> {
     pools
 }
 
-/// Something to do for one pool.
-type Guarded<T> = (T, Arc<CleanupGuard>);
-
-pub(super) fn dispose(steps: impl IntoIterator<Item = Leftovers>) {
-    let (mut user_code, mut sweeps, mut exits) = (Vec::new(), Vec::new(), Vec::new());
-    for leftovers in steps {
-        let guard = leftovers.cleanup;
-        user_code.extend(leftovers.user_code.into_iter().map(|it| (it, Arc::clone(&guard))));
-        sweeps.extend(leftovers.sweep.map(|it| (it, Arc::clone(&guard))));
-        exits.extend(leftovers.exits.map(|it| (it, guard)));
+/// Starts what the pools' steps have left to do. The sweeps of all pools share one thread, and so do
+/// their exits.
+pub(super) fn dispose(steps: impl IntoIterator<Item = LongSteps>) {
+    let (mut sweeps, mut exits) = (Vec::new(), Vec::new());
+    for step in steps {
+        sweeps.extend(step.sweep);
+        exits.extend(step.exits.map(|exits| (exits, step.cleanup)));
     }
-    run_user_code(user_code);
     if !sweeps.is_empty() {
         spare::run(|| sweep(sweeps));
     }
@@ -86,41 +76,19 @@ pub(super) fn dispose(steps: impl IntoIterator<Item = Leftovers>) {
     }
 }
 
-/// Keeps each pool's clean-up under way until all its items are done.
-fn flatten<I: IntoIterator>(all: Vec<Guarded<I>>) -> impl Iterator<Item = Guarded<I::Item>> {
-    all.into_iter().flat_map(|(items, guard)| items.into_iter().map(move |it| (it, guard.clone())))
-}
-
-fn run_user_code<I>(all: Vec<Guarded<I>>)
-where
-    I: IntoIterator<Item = UserCode, IntoIter: Send> + Send + 'static,
-{
-    if !all.is_empty() {
-        spare::run(|| {
-            spare::for_each(flatten(all), |(code, guard)| {
-                sandbox::within(guard.engine(), || code.run())
-            })
-        });
-    }
-}
-
-fn sweep(sweeps: Vec<Guarded<Sweep>>) {
-    for pass in [Sweep::resolve_handles, Sweep::book_rescues] {
-        let user_code = sweeps.iter().map(|(sweep, guard)| (pass(sweep), Arc::clone(guard)));
-        run_user_code(user_code.filter(|(code, _)| !code.is_empty()).collect());
-    }
-    let destructors = sweeps.into_iter().map(|(sweep, guard)| (sweep.into_destructors(), guard));
-    spare::for_each(flatten(destructors.collect()), |(it, guard)| {
-        sandbox::within(guard.engine(), || Destructor::run(it))
-    });
+fn sweep(sweeps: Vec<Sweep>) {
+    sweeps.iter().for_each(Sweep::resolve_handles);
+    sweeps.iter().for_each(Sweep::book_rescues);
+    sweeps.into_iter().for_each(Sweep::queue_destructors);
 }
 
 /// Sends all the threads on their way before it waits for the first.
-fn join(mut exits: Vec<Guarded<Exits>>) {
+fn join(mut exits: Vec<(Exits, Arc<CleanupGuard>)>) {
     exits.iter_mut().for_each(|(exits, _)| exits.begin());
-    let join_pool = |(exits, _guard): Guarded<Exits>| exits.join();
+    let join_pool = |(exits, _guard): (Exits, _)| exits.join();
     match exits.len() {
         1 => exits.into_iter().for_each(join_pool),
-        _ => spare::for_each(exits.into_iter(), join_pool),
+        // A thread that is stuck in its exit must not make the other pools look stuck too.
+        _ => spare::queue(Lane::Destructors, exits.into_iter(), join_pool),
     }
 }

@@ -11,10 +11,10 @@ use super::quiet::is_quiet;
 use super::report::{PoolReport, ShutdownReport};
 use super::state::{DrainState, Schedule};
 use crate::contain::log;
-use crate::engine::{Engine, close, inspect, sandbox};
+use crate::engine::{Engine, close, inspect};
 use crate::ledger::Reach;
 use crate::sync::{Latch, Parker, after, earliest, has_passed, park, unique_id};
-use crate::{spare, telemetry};
+use crate::{sandbox, spare, telemetry};
 
 /// How soon to look again at what cannot wake the driver: an adopted pool, or another drain.
 const POLL: Duration = Duration::from_micros(250);
@@ -123,7 +123,7 @@ impl<'a> Driver<'a> {
     /// The sandbox of the drain's pools. Those of one registry have the same, and the process's drain has
     /// none of them.
     fn sandbox(&self) -> Option<Arc<sandbox::SandboxState>> {
-        self.drain.members.lock().pools.first()?.sandbox().cloned()
+        sandbox::of(self.drain.members.lock().pools.first()?)
     }
 
     /// Waiting out the time would then change nothing.
@@ -135,7 +135,6 @@ impl<'a> Driver<'a> {
         // One busy pool is answer enough, so the driver sleeps until that one wakes it.
         let waker = Waker::from(self.parker.unparker());
         while let Some(pool) = self.suspects.last() {
-            cleanup::dispose(close::unblock(pool));
             match close::progress(pool, Some((self.ticket, &waker))) {
                 progress if progress.done == progress.begun => drop(self.suspects.pop()),
                 progress if progress.will_wake => return Look::Busy,
@@ -202,7 +201,7 @@ impl<'a> Driver<'a> {
         let reports: Vec<_> =
             pools.iter().zip(cleaned_up).map(|(it, done)| PoolReport::new(it, done)).collect();
         let stuck = pools.iter().zip(&reports);
-        let stuck = stuck.filter(|(pool, it)| it.abandoned() > 0 && pool.sandbox().is_none());
+        let stuck = stuck.filter(|(pool, it)| it.abandoned() > 0 && pool.test_clock().is_none());
         cleanup::note_abandoned(stuck.map(|(pool, _)| Arc::clone(pool)).collect());
         let report = ShutdownReport::new(reports, self.drain.terms.closed_at.elapsed());
         // The end of the process first waits for the rescues, and then counts again.
@@ -218,7 +217,7 @@ pub(super) fn publish(pools: &[Arc<Engine>], report: &ShutdownReport) -> Arc<Lat
     let done = Arc::new(Latch::new());
     let guard = ReportGuard::new(&done);
     // A test that is over has no use for the timers that it leaves, and needs no warning of them.
-    if pools.first().is_none_or(|pool| pool.sandbox().is_some_and(|it| it.is_being_dropped())) {
+    if pools.first().is_none_or(|pool| sandbox::of(pool).is_some_and(|it| it.is_being_dropped())) {
         return done;
     }
     let warnings: Vec<_> = report.pools().iter().filter(|it| it.needs_warning()).cloned().collect();

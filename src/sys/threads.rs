@@ -6,7 +6,6 @@
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
-use std::time::Duration;
 
 /// Gives the calling thread the CPU affinity and the nice value of the process.
 ///
@@ -19,30 +18,6 @@ use std::time::Duration;
 pub(crate) fn adopt_process_scheduling() {
     #[cfg(target_os = "linux")]
     linux::adopt();
-}
-
-/// Whether the calling thread has a lower priority than the process, and would pass it on.
-pub(crate) fn is_niced() -> bool {
-    #[cfg(target_os = "linux")]
-    return linux::is_niced();
-    #[cfg(not(target_os = "linux"))]
-    false
-}
-
-/// How long the calling thread has been on a core. It is zero where that is not known.
-pub(crate) fn cpu_time() -> Duration {
-    #[cfg(unix)]
-    {
-        // SAFETY: all zeros is a valid time, which outlives the call. A refusal leaves it as it is.
-        let time = unsafe {
-            let mut time: libc::timespec = std::mem::zeroed();
-            libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time);
-            time
-        };
-        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-    }
-    #[cfg(not(unix))]
-    Duration::ZERO
 }
 
 /// How many cores the process may use, with its cgroup's quota counted. Unlike
@@ -103,10 +78,6 @@ mod linux {
             // SAFETY: it touches no memory. A refusal changes nothing.
             unsafe { libc::setpriority(PRIO_PROCESS, 0, process) };
         }
-    }
-
-    pub(super) fn is_niced() -> bool {
-        nice_of_process().is_some_and(|process| nice(THIS_THREAD) > process)
     }
 
     fn nice_of_process() -> Option<i32> {

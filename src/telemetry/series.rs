@@ -10,7 +10,7 @@ use metrics::{Key, Label, Metadata, Recorder};
 use super::catalog::{self, COUNTERS, GAUGES, Merge};
 use crate::contain::{log, warn_or_stderr};
 use crate::engine::Engine;
-use crate::engine::inspect::{self, Cursors, Reading};
+use crate::engine::inspect::{self, Reading};
 use crate::ledger::list;
 
 /// A pool that keeps dropping tasks says so this often.
@@ -40,7 +40,6 @@ struct Total {
 /// A pool, and what the recorder has been told of it. `None` is a series it does not know yet.
 struct Watched {
     engine: Arc<Engine>,
-    cursors: Cursors,
     counters: [Option<u64>; COUNTERS.len()],
     gauges: [u64; GAUGES.len()],
     drain_recorded: bool,
@@ -54,16 +53,9 @@ impl Series {
     }
 
     pub(super) fn add(&mut self, engine: Arc<Engine>) {
-        let (cursors, counters, gauges) = Default::default();
+        let (counters, gauges) = Default::default();
         let id = engine.id().pool;
-        let pool = Watched {
-            engine,
-            cursors,
-            counters,
-            gauges,
-            drain_recorded: false,
-            last_warning: None,
-        };
+        let pool = Watched { engine, counters, gauges, drain_recorded: false, last_warning: None };
         self.pools.insert(id, pool);
     }
 
@@ -94,7 +86,7 @@ impl Series {
             let Some(pool) = self.pools.get_mut(&id) else { continue };
             // Nobody else holds the pool, so this is its last reading.
             let is_gone = Arc::strong_count(&pool.engine) == 1;
-            let reading = inspect::read(&pool.engine, &mut pool.cursors);
+            let reading = inspect::read(&pool.engine);
             for ((gauge, own), total) in GAUGES.iter().zip(&mut pool.gauges).zip(&mut self.gauges) {
                 let value = if is_gone { 0 } else { (gauge.value)(&reading) };
                 total.change(id, std::mem::replace(own, value), value);

@@ -8,4 +8,4 @@ pub use sandbox::Sandbox;
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 #[allow(unused_imports)]
-pub(crate) use crate::engine::sandbox::{SandboxClock, Supplier, Supply};
+pub(crate) use crate::sandbox::{SandboxClock, Supplier, Supply};

@@ -6,8 +6,8 @@ use std::{fmt, thread};
 
 use crate::clock::{LAST_IN_SANDBOX, NEVER_IN_SANDBOX, Time};
 use crate::contain::OneLine;
-use crate::engine::sandbox::{self, Entered, Pauses, SandboxState};
 use crate::registry::Registry;
+use crate::sandbox::{self, Entered, Pauses, SandboxState};
 use crate::shutdown::ShutdownOptions;
 
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);

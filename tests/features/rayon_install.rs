@@ -226,12 +226,12 @@ fn it_runs_while_the_pools_only_thread_waits_for_it() {
         let (own, wait) = (pool.clone(), gate.task());
         let waiter = pool.submit(move || {
             wait();
-            own.wait_idle_timeout(PATIENCE)
+            own.wait_idle();
         });
         gate.wait_for_arrivals(1);
         let caller = queue_install(&pool, || 7);
         gate.open();
-        assert!(waiter.unwrap().join().unwrap());
+        waiter.unwrap().join().unwrap();
         assert_eq!(caller.join().unwrap(), Ok(7));
         assert_eq!(assert_balanced(&pool).completed, 2);
     });
@@ -245,13 +245,13 @@ fn one_from_another_rayon_pool_runs_while_the_pools_only_thread_waits_for_it() {
         let wait = gate.task();
         let waiter = pool.submit(move || {
             own.execute(wait).unwrap();
-            own.wait_idle_timeout(PATIENCE)
+            own.wait_idle();
         });
         gate.wait_for_arrivals(1);
         gate.open();
         assert_eq!(install_from_rayon(&pool, || 7), Ok(7));
         block_on(tracked).unwrap();
-        assert!(waiter.unwrap().join().unwrap());
+        waiter.unwrap().join().unwrap();
     });
 }
 

@@ -170,7 +170,7 @@ fn a_task_that_exits_is_not_waited_for_and_those_behind_it_run() {
 
 #[test]
 #[cfg(feature = "rayon")]
-fn a_rayon_job_that_exits_on_another_thread_does_not_hold_up_the_drain() {
+fn a_bare_rayon_job_that_exits_does_not_hold_up_the_drain() {
     split(
         || {
             let _lifecycle = patient().install().unwrap();
@@ -178,25 +178,17 @@ fn a_rayon_job_that_exits_on_another_thread_does_not_hold_up_the_drain() {
             Lifecycle::hook(Phase::Flush, "report", clean).unwrap();
             PoolFactory::configure("cpu", PoolConfig::compute().threads(2)).unwrap();
             leave_work();
-            let (case, (started, has_started)) = (case(), mpsc::channel());
-            let (kind, how) = case.split_once(' ').unwrap();
-            let (how, wait) = (how.to_owned(), move || has_started.recv().unwrap());
-            let job = move || (started.send(()).unwrap(), end(&how, 0)).0;
-            let task = || match kind {
-                "piece" => rayon::join(wait, job).0,
-                _ => (rayon::spawn(job), wait()).1,
-            };
+            let (started, has_started) = mpsc::channel();
+            let job = move || (started.send(()).unwrap(), end(&case(), 0)).0;
+            let task = move || (rayon::spawn(job), has_started.recv().unwrap()).1;
             PoolFactory::get("cpu").install(task).unwrap();
             loop {
                 thread::park();
             }
         },
         |program| {
-            for kind in ["piece", "spawn"] {
-                for how in ["process::exit", "Lifecycle::exit"] {
-                    let case = format!("{kind} {how}");
-                    program.case(&case).run().expect(Code(0), &["drained", "true"]);
-                }
+            for how in ["process::exit", "Lifecycle::exit"] {
+                program.case(how).run().expect(Code(0), &["drained", "true"]);
             }
         },
     );

@@ -176,7 +176,8 @@ fn the_process_does_not_end_in_the_rescue_of_an_evicted_task() {
 fn a_backlog_of_tasks_that_all_exit_gets_a_bounded_number_of_threads_and_is_reported() {
     split(
         || {
-            let _lifecycle = patient().install().unwrap();
+            let options = soon_then_patient().grace(ms(3_000));
+            let _lifecycle = patient().shutdown(options).install().unwrap();
             let config =
                 if case() == "compute" { PoolConfig::compute() } else { PoolConfig::new() };
             PoolFactory::configure("work", config.threads(4)).unwrap();
@@ -199,13 +200,13 @@ fn a_backlog_of_tasks_that_all_exit_gets_a_bounded_number_of_threads_and_is_repo
 }
 
 #[test]
-fn a_task_that_joins_one_that_exits_does_not_hold_up_the_end() {
+fn a_task_that_joins_one_that_exits_is_reported_as_abandoned() {
     split(
         || {
-            let _lifecycle = patient().install().unwrap();
+            let _lifecycle = impatient().install().unwrap();
             let request = || PoolFactory::get("db").submit(|| Lifecycle::exit(3)).unwrap().join();
             drop(PoolFactory::get("io").submit(request).unwrap().join());
         },
-        |program| _ = program.run().expect(Code(3), &[]),
+        |program| _ = program.run().expect(Code(3), &[]).expect_stderr(&["lost work: 1 abandoned"]),
     );
 }

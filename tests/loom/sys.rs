@@ -1,7 +1,7 @@
 //! What `src/sys/` is for a process that never forks, and lives for one order of a model.
 
 pub(crate) mod fork {
-    use std::marker::PhantomData;
+    use std::sync::OnceLock;
 
     #[derive(Clone, Copy)]
     pub(crate) struct ForkGeneration;
@@ -17,25 +17,29 @@ pub(crate) mod fork {
     }
 
     /// No two of the engine's statics have the same type.
-    pub(crate) struct PerProcess<T>(PhantomData<T>);
+    pub(crate) struct PerProcess<T>(OnceLock<T>);
 
-    impl<T: Default + 'static> PerProcess<T> {
+    impl<T: 'static> PerProcess<T> {
         pub(crate) const fn new() -> Self {
-            Self(PhantomData)
+            Self(OnceLock::new())
         }
 
-        pub(crate) fn get(&self) -> &'static T {
+        pub(crate) fn get(&self) -> &'static T
+        where
+            T: Default,
+        {
             crate::machine::only()
+        }
+
+        /// Only for values that hold nothing of loom's, and so may last from one order to the next.
+        pub(crate) fn get_or_inherit(&'static self, make: impl Fn(Option<&T>) -> T) -> &'static T {
+            self.0.get_or_init(|| make(None))
         }
     }
 }
 
 pub(crate) mod threads {
     pub(crate) fn adopt_process_scheduling() {}
-
-    pub(crate) fn cpu_time() -> std::time::Duration {
-        std::time::Duration::ZERO
-    }
 
     pub(crate) fn process_cores() -> usize {
         2

@@ -40,7 +40,10 @@ fn a_waiting_key_holds_no_thread_and_nothing_overtakes_a_retry() {
         trace.sound(&pool, "b").key(String::from("k")).priority(Priority::High).execute().unwrap();
         trace.sound(&pool, "other").key("other").execute().unwrap();
         trace.expect(&["a", "other"]);
+        pool.pause();
         assert!(first.cancel());
+        trace.expect(&["a", "other", "a Withdrawn"]);
+        pool.resume();
         trace.expect(&["a", "other", "a Withdrawn", "b"]);
     });
 }
@@ -71,43 +74,37 @@ fn a_delayed_task_takes_its_place_when_it_is_due() {
 }
 
 #[test]
-fn a_key_is_not_free_until_the_rescue_has_returned() {
+fn a_key_is_not_free_until_the_rescue_of_a_failure_has_returned() {
     each_backend(|registry, backend| {
         let pool = backend.pool(registry, 2);
-        for is_withdrawn in [false, true] {
-            let (trace, blocker) = (Trace::default(), Blocker::new());
-            let wait = blocker.task();
-            pool.pause();
-            let first = trace.flaky(&pool, "a", 1).key(1).rescue(|_, _| wait()).submit().unwrap();
-            let second = pool.task(|| ()).key(1).submit().unwrap();
-            assert!(!is_withdrawn || first.cancel());
-            pool.resume();
-            blocker.wait_for_arrivals(1);
-            assert!(!second.wait_timeout(MOMENT));
-            drop(blocker);
-            second.join().unwrap();
-        }
+        let (trace, blocker) = (Trace::default(), Blocker::new());
+        let wait = blocker.task();
+        trace.flaky(&pool, "a", 1).key(1).rescue(|_, _| wait()).execute().unwrap();
+        let second = pool.task(|| ()).key(1).submit().unwrap();
+        blocker.wait_for_arrivals(1);
+        assert!(!second.wait_timeout(MOMENT));
+        drop(blocker);
+        second.join().unwrap();
     });
 }
 
 #[test]
-fn the_rescue_of_a_task_in_line_begins_at_once_and_holds_back_only_what_came_after_it() {
+fn a_task_that_expires_or_is_withdrawn_is_rescued_at_once_and_holds_nothing() {
     each_backend(|registry, backend| {
         let (pool, trace) = (backend.pool(registry, 4), Trace::default());
-        let (holder, rescue) = (Blocker::new(), Blocker::new());
-        let (wait, note) = (rescue.task(), trace.task("b rescued"));
-        pool.task(holder.task()).key(1).execute().unwrap();
-        trace.sound(&pool, "a").key(1).execute().unwrap();
-        let slow = trace.sound(&pool, "b").rescue(|_, _| (wait(), note()).1);
-        slow.key(1).expire_after(ms(1)).execute().unwrap();
+        let rescue = Blocker::new();
+        let stuck = |name| {
+            let wait = rescue.task();
+            trace.sound(&pool, name).rescue(|_, _| wait()).key(1)
+        };
+        pool.pause();
+        let holder = stuck("a").submit().unwrap();
+        stuck("b").expire_after(ms(1)).execute().unwrap();
+        trace.sound(&pool, "c").key(1).execute().unwrap();
         rescue.wait_for_arrivals(1);
-        assert!(trace.sound(&pool, "c").key(1).submit().unwrap().cancel());
-        let last = trace.sound(&pool, "d").key(1).submit().unwrap();
-        drop(holder);
-        assert!(!last.wait_timeout(MOMENT));
-        trace.expect(&["a"]);
-        drop(rescue);
-        trace.expect(&["a", "b rescued", "c Withdrawn", "d"]);
+        assert!(holder.cancel());
+        pool.resume();
+        trace.expect(&["c"]);
     });
 }
 
@@ -183,6 +180,7 @@ fn a_full_key_alone_counts_as_full_under_every_rule() {
                     trace.expect(&["a", "b"]);
                 }
                 (DropOldest, Some(Ok(()))) => {
+                    trace.expect(&["a Dropped"]);
                     drop(blocker);
                     trace.expect(&["a Dropped", "b", "c"]);
                 }

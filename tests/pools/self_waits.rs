@@ -66,7 +66,7 @@ fn a_task_can_drop_the_registry() {
 #[test]
 fn a_task_can_wait_for_its_pool_to_be_idle() {
     each_sizing(|registry, sizing| {
-        assert_eq!(with_tasks_behind(sizing, |_, pool| pool.wait_idle_timeout(HOUR)), (true, 5));
+        assert_eq!(with_tasks_behind(sizing, |_, pool| pool.wait_idle()), ((), 5));
 
         let pool = pool_with(registry, "io", sizing.threads(2));
         let (_blocker, own) = (occupy(&pool, 1), pool.clone());

@@ -39,6 +39,22 @@ fn a_thread_whose_start_hook_panicked_takes_no_task_and_is_tried_again() {
     });
 }
 
+#[test]
+fn a_closure_too_large_for_the_queue_runs_or_is_handed_back_whole() {
+    each_backend(|registry, backend| {
+        let (pool, ran) = (backend.pool(registry, 1), Counter::new());
+        let large = || {
+            let (bytes, run) = ([7_u8; 20_000], ran.task());
+            move || (assert!(bytes.iter().all(|&byte| byte == 7)), run()).1
+        };
+        pool.execute(large()).unwrap();
+        futures_lite::future::block_on(pool.execute_async(large())).unwrap();
+        registry.shutdown_all();
+        pool.execute(large()).unwrap_err().into_task()();
+        assert_eq!(ran.get(), 3);
+    });
+}
+
 #[cfg(feature = "tracing")]
 #[test]
 fn a_tasks_events_reach_the_scoped_subscriber_of_its_sender() {
@@ -99,25 +115,6 @@ mod linux {
             };
             thread::scope(|scope| scope.spawn(first_use).join().unwrap());
             assert_eq!(registry.snapshot().pools[0].max_threads, usual.0 as u64);
-        });
-    }
-
-    #[test]
-    fn a_niced_thread_without_privileges_starts_workers_that_are_not_niced() {
-        in_own_process(|| {
-            // SAFETY: it touches no memory. It fails if the process has no privileges anyway.
-            unsafe { libc::setuid(65_534) };
-            let (registry, usual) = (Registry::new(), cores_and_nice());
-            registry.get("earlier").schedule(ms(1), || ()).unwrap().join().unwrap();
-            let first_use = || {
-                // SAFETY: it touches no memory.
-                assert_eq!(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 19) }, 0);
-                for backend in [Backend::Elastic, Backend::Compute] {
-                    let pool = backend.named(&registry, &format!("{backend:?}"), backend.config(2));
-                    assert_eq!(on_two_threads(&pool), [usual; 2]);
-                }
-            };
-            thread::scope(|scope| scope.spawn(first_use).join().unwrap());
         });
     }
 

@@ -42,7 +42,7 @@ fn a_task_that_waits_for_another_pool_keeps_its_place() {
 fn in_a_circle_only_the_task_that_is_waited_for_runs_past_the_limit() {
     each_backend(|registry, backend| {
         let (pool, other) = (backend.pool(registry, 1), registry.get("other"));
-        for call in Call::ALL {
+        for call in Call::BLOCKING {
             let other = other.clone();
             let bystanders = inside(&pool, move |own| {
                 let (ran, own) = (Counter::new(), own.clone());
@@ -56,14 +56,15 @@ fn in_a_circle_only_the_task_that_is_waited_for_runs_past_the_limit() {
 }
 
 #[test]
-fn a_timed_wait_or_a_single_poll_runs_nothing_past_the_limit() {
+fn a_timed_wait_runs_nothing_past_the_limit() {
     each_backend(|registry, backend| {
         inside(&backend.pool(registry, 1), |own| {
-            let (mut handle, mut group) = (own.submit(|| ()).unwrap(), own.group());
+            let (handle, mut group) = (own.submit(|| ()).unwrap(), own.group());
             group.submit(|| ()).unwrap();
-            assert!(block_on(poll_once(&mut handle)).is_none());
             assert!(!handle.wait_timeout(MOMENT) && !group.wait_timeout(ms(5)));
             assert!(group.next_timeout(ms(5)).is_none());
+            assert!(!own.wait_idle_timeout(MOMENT));
+            assert_eq!((own.stats().queued, own.stats().threads), (2, 1));
         });
     });
 }
@@ -97,6 +98,28 @@ fn thousands_of_tasks_that_wait_for_their_pool_get_a_bounded_number_of_threads()
         let most = group.map(Result::unwrap).max();
         assert!(most <= Some(4 + 128), "{most:?}");
         eventually("the stand-ins have left", || pool.stats().threads <= 4);
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn stuck_destructors_of_expired_tasks_get_a_bounded_number_of_threads_and_hold_up_no_waker() {
+    in_own_process(|| {
+        let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
+        let (registry, stuck) = (pool_factory::Registry::new(), Blocker::new());
+        let pool = Backend::Fixed.pool(&registry, 1);
+        let (_busy, before) = (occupy(&pool, 1), threads());
+        for number in 0..600 {
+            let task = pool.task(OnDrop::new(stuck.task()).into_task());
+            task.expire_after(ms(number) / 2).execute().unwrap();
+        }
+        eventually("all have expired", || pool.stats().expired == 600);
+        stuck.wait_for_arrivals(32);
+        let awaited = pool.task(|| ()).expire_after(MOMENT).submit().unwrap();
+        assert!(block_on(awaited).is_err());
+        assert!(threads() <= before + 34, "{before} threads have become {}", threads());
+        stuck.open();
+        stuck.wait_for_arrivals(600);
     });
 }
 

@@ -5,6 +5,7 @@ mod support;
 
 mod circles;
 mod clean_threads;
+mod knots;
 mod limits;
 mod on_time;
 mod prompt_waits;
@@ -50,6 +51,9 @@ enum Call {
 impl Call {
     const ALL: [Self; 6] =
         [Self::Join, Self::Timer, Self::Group, Self::Map, Self::Scope, Self::Await];
+
+    /// The ways that block a thread where the pools can see it.
+    const BLOCKING: [Self; 5] = [Self::Join, Self::Timer, Self::Group, Self::Map, Self::Scope];
 
     fn on(self, pool: &Pool, job: impl FnOnce() -> u64 + Send + 'static) -> u64 {
         let job: Job = Box::new(job);

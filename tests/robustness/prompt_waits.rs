@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
+use std::task::{Context, Waker};
 use std::thread;
 
 use crate::each_backend;
@@ -96,6 +97,20 @@ fn a_batch_does_not_read_ahead_in_an_iterator_that_takes_permits() {
             move || _ = give_back.send(())
         });
         assert_eq!(backend.pool(registry, 2).execute_batch(tasks).unwrap(), 200);
+    });
+}
+
+#[test]
+fn thousands_of_tracked_futures_can_begin_to_wait_for_room_at_once() {
+    each_backend(|registry, backend| {
+        let full = backend.named(registry, "full", backend.config(1).queue_capacity(0));
+        let (_blocker, web) = (occupy(&full, 1), registry.get("web"));
+        let track = |_| Box::pin(web.track(full.execute_async(|| ())).unwrap());
+        let mut futures: Vec<_> = (0..20_000).map(track).collect();
+        let cx = &mut Context::from_waker(Waker::noop());
+        let (are_pending, took) =
+            timed(|| futures.iter_mut().all(|future| future.as_mut().poll(cx).is_pending()));
+        assert!(are_pending && took < SLACK, "{took:?}");
     });
 }
 

@@ -1,9 +1,7 @@
 //! The same rules where tasks wait inside rayon, and their pieces run on other threads.
 
-use std::hint::black_box;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
-use std::time::Instant;
 
 use pool_factory::{Pool, PoolConfig, Registry, ShutdownReport, task};
 use rayon::prelude::*;
@@ -72,7 +70,7 @@ fn tasks_of_a_full_pool_can_install_a_closure_that_submits_to_it() {
 #[test]
 fn a_stolen_piece_can_go_to_another_pool_and_back_while_all_workers_wait() {
     with_cpu(100, |registry, cpu| {
-        for call in Call::ALL {
+        for call in Call::BLOCKING {
             let (io, arrived) = (registry.get("io"), Counter::new());
             let there_and_back = move |own: Pool| call.on(&io, move || call.on(&own, || 7));
             let (go, own, theirs) = (there_and_back.clone(), cpu.clone(), meet(&arrived, 2));
@@ -99,28 +97,33 @@ fn a_worker_that_has_stolen_a_piece_can_submit_to_its_own_full_pool() {
 }
 
 #[test]
-fn a_stolen_piece_waits_for_room_while_a_task_can_still_make_some() {
-    with_cpu(0, |_, cpu| {
-        let (blocker, own) = (occupy(&cpu, 1), cpu.clone());
-        let producer = cpu.submit(move || stolen(|| own.execute(|| ()).unwrap())).unwrap();
-        assert!(!producer.wait_timeout(ms(200)));
-        drop(blocker);
-        producer.join().unwrap();
+fn each_piece_of_a_par_iter_can_go_to_another_pool_and_back() {
+    with_cpu(100, |registry, cpu| {
+        let io = registry.get("io");
+        let there_and_back = |item| {
+            let cpu = cpu.clone();
+            Call::Join.on(&io, move || Call::Join.on(&cpu, move || item))
+        };
+        let sum = || cpu.install(|| (0..16).into_par_iter().map(there_and_back).sum::<u64>());
+        thread::scope(|scope| {
+            let sums = [(); 2].map(|()| scope.spawn(sum));
+            assert_eq!(sums.map(|sum| sum.join().unwrap()), [Ok(120); 2]);
+        });
     });
 }
 
 #[test]
-fn a_task_waits_for_room_behind_one_that_goes_from_one_par_iter_to_the_next() {
-    with_cpu(0, |_, cpu| {
-        let (own, began) = (cpu.clone(), Instant::now());
-        let compute = move || {
-            while began.elapsed() < ms(300) {
-                (0..1_000).into_par_iter().for_each(|item| _ = black_box(item));
-            }
-        };
-        cpu.execute(compute).unwrap();
-        cpu.submit(move || own.execute(|| ()).unwrap()).unwrap().join().unwrap();
-        assert!(began.elapsed() >= ms(300));
+fn a_stolen_piece_waits_for_room_while_the_pools_tasks_keep_ending() {
+    with_cpu(3, |_, cpu| {
+        let most = inside(&cpu, |own| {
+            let unfinished = |_| {
+                own.execute(|| thread::sleep(ms(1) / 4)).unwrap();
+                let stats = own.stats();
+                stats.queued + stats.running
+            };
+            stolen(|| (0..100).map(unfinished).max())
+        });
+        assert!(most <= Some(5), "{most:?}");
     });
 }
 
@@ -235,47 +238,13 @@ fn with_shutdown(test: impl FnOnce(Pool, Pool, ShutDown) + Send + 'static) {
 type ShutDown = Box<dyn FnOnce() -> ShutdownReport + Send>;
 
 #[test]
-fn a_stolen_piece_can_shut_down() {
-    with_shutdown(|cpu, _, shut_down| {
-        let report = cpu.install(|| stolen(shut_down)).unwrap();
-        assert!(report.is_clean() && report.elapsed() < SLACK, "{report}");
-    });
-}
-
-#[test]
-fn a_stolen_piece_of_a_large_pool_can_shut_down() {
+fn the_task_of_a_stolen_piece_that_shuts_down_is_reported_as_abandoned() {
     watchdog(|| {
+        keep_warnings_off_stderr();
         let registry = Registry::new();
-        let cpu = pool_with(&registry, "cpu", PoolConfig::compute().threads(32));
-        let report = cpu.install(|| stolen(|| registry.shutdown_all_with(patient()))).unwrap();
-        assert!(report.is_clean(), "{report}");
-    });
-}
-
-#[test]
-fn a_stolen_piece_can_wait_for_a_task_that_shuts_down() {
-    with_shutdown(|cpu, io, shut_down| {
-        let report =
-            cpu.install(|| stolen(|| io.submit(shut_down).unwrap().join())).unwrap().unwrap();
-        assert!(report.is_clean() && report.elapsed() < SLACK, "{report}");
-    });
-}
-
-#[test]
-fn a_stolen_piece_that_shuts_down_waits_for_other_tasks_but_not_for_those_that_join_its_own() {
-    with_shutdown(|cpu, io, shut_down| {
-        let (gate, ran) = (Blocker::new(), Counter::new());
-        let wait = gate.task();
-        let owner = cpu.submit(|| stolen(|| (wait(), shut_down()).1)).unwrap();
-        gate.wait_for_arrivals(1);
-        let done = ran.task();
-        cpu.execute(|| (task::wait_draining(HOUR), thread::sleep(ms(300)), done()).2).unwrap();
-        let joiner = cpu.submit(|| owner.join().unwrap()).unwrap();
-        let outer = io.submit(|| joiner.join().unwrap()).unwrap();
-        gate.open();
-        let report = outer.join().unwrap();
-        assert!(report.is_clean() && report.elapsed() < ms(300) + SLACK, "{report}");
-        assert_eq!((report.drained(), ran.get()), (1, 1));
+        let cpu = pool_with(&registry, "cpu", PoolConfig::compute().threads(2));
+        let report = cpu.install(|| stolen(|| registry.shutdown_all_with(options(50, 50))));
+        assert_eq!(report.unwrap().abandoned(), 1);
     });
 }
 
@@ -313,26 +282,6 @@ fn a_task_that_shuts_down_waits_for_one_that_is_in_another_rayon_pool() {
         assert!(!report.wait_timeout(ms(600)), "the task was not waited for");
         gate.open();
         assert_eq!(report.join().unwrap().drained(), 1);
-    });
-}
-
-#[test]
-fn the_start_hook_of_a_thread_that_steals_can_shut_down() {
-    watchdog(|| {
-        let (registry, gate, (sender, report)) =
-            (Arc::new(Registry::new()), Gate::new(), mpsc::channel());
-        let (own, wait) = (Arc::downgrade(&registry), gate.clone());
-        let hook = move || {
-            if thread::current().name() == Some("cpu-2") {
-                wait.wait();
-                sender.send(own.upgrade().unwrap().shutdown_all_with(patient())).unwrap();
-            }
-        };
-        let config = PoolConfig::compute().threads(2).on_thread_start(hook);
-        inside(&pool_with(&registry, "cpu", config), |_| ());
-        gate.open();
-        let report = report.recv().unwrap();
-        assert!(report.is_clean() && report.elapsed() < SLACK, "{report}");
     });
 }
 

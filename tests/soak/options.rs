@@ -111,15 +111,9 @@ impl Model {
         let key = plan.key;
         let is_key_full =
             key.is_some() && self.waiting(|it| it.plan.key == key).len() >= self.key_capacity;
-        let mut in_rescue = None;
         if is_key_full || self.waiting(|_| true).len() >= self.bound {
             let victim = self.victim(key.filter(|_| is_key_full)).filter(|_| self.drops_oldest)?;
-            self.end(victim, Some(Unfinished::Dropped));
-            // The rescue begins only after the newcomer is in.
-            match self.tasks[victim].plan.has_rescue {
-                true => in_rescue = Some(victim),
-                false => self.free_key(victim),
-            }
+            self.finish(victim, Some(Unfinished::Dropped));
         }
         let is_held = !self.all(|it| it.holds_key && it.plan.key == key).is_empty();
         let state = match plan.delay {
@@ -130,9 +124,6 @@ impl Model {
         let (id, expires) = (self.tasks.len(), plan.lifetime == Some(Duration::ZERO));
         self.tasks.push(Task { plan, state, since: 0, runs: 0, holds_key: false });
         self.set(id, state);
-        if let Some(victim) = in_rescue {
-            self.free_key(victim);
-        }
         if expires {
             self.finish(id, Some(Unfinished::Expired));
         }
@@ -334,10 +325,6 @@ pub fn round(mut rng: Rng) {
             }
             5 if !model.tasks.is_empty() => {
                 let id = rng.usize(model.tasks.len().saturating_sub(8)..model.tasks.len());
-                // No count tells when such a task has stopped counting towards its key's capacity.
-                if model.tasks[id].plan.has_rescue && key_capacity < 99 {
-                    continue;
-                }
                 let is_waiting = !matches!(model.tasks[id].state, State::Ended(_));
                 assert_eq!(real.handles[id].cancel(), is_waiting);
                 if is_waiting {

@@ -53,7 +53,7 @@ pub struct Target {
 pub struct Storm {
     registry: Registry,
     pub targets: Vec<Target>,
-    /// Whether tasks make waits that only an error can end. If not, they also await handles.
+    /// Whether tasks make waits that only an error can end.
     pub has_deadlocks: bool,
     pub has_repeats: bool,
     options: ShutdownOptions,
@@ -132,7 +132,6 @@ impl Work {
             5..11 if may_wait => (0..2).for_each(|_| send(storm, rng, self.depth + 1)),
             11 => storm.cancel(rng),
             12 if may_wait && storm.has_deadlocks => storm.join_another(),
-            13 if may_wait && storm.has_deadlocks && !storm.has_repeats => pool.wait_idle(),
             _ => {}
         }
     }
@@ -243,7 +242,7 @@ impl Storm {
         }
     }
 
-    /// Has a task call for the shutdown, if one gets to run. Another task may join it.
+    /// Has a task call for the shutdown, if one gets to run.
     fn shut_down_from_a_task(self: &Arc<Self>, rng: &mut Rng) {
         self.was_shut_down_by_task.store(true, SeqCst);
         let work = Work::new(self, rng.usize(..self.targets.len()), 0, rng);
@@ -265,7 +264,8 @@ impl Storm {
         for step in 0..STEPS {
             match rng.u8(..64) {
                 _ if shut_down_at == Some(step) => {
-                    if rng.u8(..4) == 0 {
+                    // A task that joined that one would keep the drain waiting until its deadline.
+                    if !self.has_deadlocks && rng.bool() {
                         self.shut_down_from_a_task(&mut rng);
                     }
                     self.shut_down();
@@ -315,20 +315,19 @@ fn blow(mut rng: Rng) -> Duration {
     });
 
     let report = storm.registry.shutdown_all();
-    // Tasks behind the key of one that waits for the drain are dropped as if by the deadline.
-    let may_be_blocked = storm.was_shut_down_by_task.load(SeqCst);
+    let has_excused_task = storm.was_shut_down_by_task.load(SeqCst);
     let own_reports: Vec<_> = (storm.targets.iter())
         .map(|target| target.own_report.get().or(report.pool(target.pool.name())).unwrap())
         .collect();
     let is_all_over = own_reports.iter().all(|own| own.abandoned() == 0 && !own.is_cleaning_up());
     for (target, own) in storm.targets.iter().zip(&own_reports) {
         // A task that has waited for the drain goes on after it.
-        if !may_be_blocked {
+        if !has_excused_task {
             let stats = target.pool.stats();
             assert!(stats.queued == 0 && stats.running <= own.abandoned(), "{stats:?}\n{own}");
             assert!(!is_all_over || target.seen.alive.load(SeqCst) == 0, "{own}");
         }
-        assert!(own.met_deadline() || !has_grace || may_be_blocked, "{own}");
+        assert!(own.met_deadline() || !has_grace, "{own}");
         if has_grace || has_cancel_wait {
             assert!(own.abandoned() == 0 && !own.is_cleaning_up(), "{own}");
         }

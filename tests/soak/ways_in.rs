@@ -26,12 +26,12 @@ macro_rules! finish {
         }
         let priority = rng.choice([Priority::High, Priority::Normal, Priority::Low]);
         let task = task.priority(priority.unwrap());
-        let answer = match rng.u8(..6) {
+        let answer = match rng.u8(..if $sender.depth == 0 { 6 } else { 4 }) {
             0 => task.execute().map(|()| None).ok(),
             1 => task.try_execute().map(|()| None).ok(),
-            2 => block_on(task.execute_async()).map(|()| None).ok(),
-            3 => task.submit().map(Some).ok(),
-            4 => task.try_submit().map(Some).ok(),
+            2 => task.submit().map(Some).ok(),
+            3 => task.try_submit().map(Some).ok(),
+            4 => block_on(task.execute_async()).map(|()| None).ok(),
             _ => block_on(task.submit_async()).map(Some).ok(),
         };
         $sender.follow(answer, has_key)
@@ -43,7 +43,8 @@ struct Sender<'a> {
     storm: &'a Arc<Storm>,
     rng: &'a mut Rng,
     target: usize,
-    /// How many tasks lie between a producer and the caller.
+    /// How many tasks lie between a producer and the caller. Only a producer awaits: a circle through a
+    /// future would not be broken.
     depth: u8,
 }
 
@@ -105,7 +106,7 @@ impl<'a> Sender<'a> {
         let is_accepted = match self.rng.u8(..7) {
             0 => pool.execute(task).is_ok(),
             1 => pool.try_execute(task).is_ok(),
-            2 => block_on(pool.execute_async(task)).is_ok(),
+            2 if self.depth == 0 => block_on(pool.execute_async(task)).is_ok(),
             3 => pool.execute_fallible(move || (task(), Ok::<_, String>(())).1).is_ok(),
             4 => pool.submit(task).map(watch).is_ok(),
             5 => pool.try_submit(task).map(watch).is_ok(),
@@ -123,11 +124,8 @@ impl<'a> Sender<'a> {
     }
 
     fn wait_for<T>(&mut self, handle: TaskHandle<T>) {
-        let result = if !self.storm.has_deadlocks && self.rng.bool() {
-            block_on(handle)
-        } else {
-            handle.join()
-        };
+        let result =
+            if self.depth == 0 && self.rng.bool() { block_on(handle) } else { handle.join() };
         match result.err() {
             // It was behind a key that the caller, or a task that waits for the caller, holds.
             Some(JoinError::Cancelled) => bump(&self.seen().withdrawn),

@@ -23,20 +23,25 @@ impl<'a> InboxPermit<'a> {
     /// `None` if the task has to ask by the rules.
     #[inline(always)]
     pub(crate) fn get(engine: &'a Engine) -> Option<Self> {
-        if engine.is_forked() || !admits_caller(engine) {
+        // Those who keep trying a closed pool must not keep its shutdown from the lock.
+        if !admits_caller(engine) {
             return None;
         }
         let inbox = engine.inbox().lock();
         // The stage counts as it is under the lock: a drain that has closed or sealed the pool takes
         // this lock before it counts the tasks.
-        let is_admitted = admits_caller(engine) && !engine.stage().is_closing();
+        let stage = engine.stage();
+        let is_admitted = stage.is_open() || !stage.is_closing() && admits_caller(engine);
         (inbox.has_allowance() && is_admitted).then_some(Self { inbox, engine })
     }
 
     /// The same for a task with these options.
     #[inline]
     pub(crate) fn get_for(engine: &'a Engine, options: &Options) -> Option<Self> {
-        let permit = options.fits_inbox().then(|| Self::get(engine))??;
+        if !options.fits_inbox() {
+            return None;
+        }
+        let permit = Self::get(engine)?;
         (options.key.is_none() || permit.inbox.takes_keyed_task()).then_some(permit)
     }
 
@@ -74,7 +79,7 @@ impl<'a> Permit<'a> {
     /// For the usual case of an open pool with room. `None` if the task has to ask by the rules.
     #[inline(always)]
     pub(crate) fn get(engine: &'a Arc<Engine>, request: Request<'_>) -> Option<Self> {
-        if engine.is_forked() || !engine.stage().is_open() {
+        if !engine.stage().is_open() {
             return None;
         }
         let due = request.due(engine).ok()?;
@@ -113,7 +118,9 @@ impl<'a> Permit<'a> {
         } else if let Some(lifetime) = options.expire_after {
             task.set_expiry(engine.now().after(lifetime));
         }
-        if let (Some(due), true) = (due, task.is_repeat()) {
+        if task.is_repeat()
+            && let Some(due) = due
+        {
             // Each run is accepted when it is due, so that a pool with a repeat can be idle.
             return end::delay(&mut locked, task, due);
         }
@@ -129,7 +136,7 @@ impl<'a> Permit<'a> {
         }
         end::watch_expiry(&mut locked, &task);
         let discards_delayed = locked.plan.on_shutdown == OnShutdown::DiscardDelayed;
-        let due = due.filter(|_| options.delay != Some(Duration::ZERO));
+        let due = if options.delay == Some(Duration::ZERO) { None } else { due };
         end::queue(&mut locked, task, due, discards_delayed);
     }
 

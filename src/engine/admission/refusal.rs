@@ -25,7 +25,7 @@ impl Refusal {
     /// Says that the caller answers for the task, so that it is not reported as lost.
     pub(crate) fn take_back(self) {
         if let Some(RefusedFollowUp { engine, site, tasks }) = self.follow_up
-            && let Some(engine) = engine.upgrade().filter(|engine| !engine.is_forked())
+            && let Some(engine) = engine.upgrade()
         {
             engine.state().lock().books.take_back_refused(site, tasks);
         }
@@ -59,10 +59,13 @@ impl Refusal {
     pub(super) fn new(locked: &mut Locked<'_>, reason: RejectReason, site: Option<Site>) -> Self {
         let engine = locked.engine();
         *locked.rejected.entry(reason).or_default() += 1;
-        let follow_up = site.filter(|_| is_follow_up(engine)).map(|site| {
+        let mut follow_up = None;
+        if let Some(site) = site
+            && is_follow_up(engine)
+        {
             locked.books.record_refused(site, 1);
-            RefusedFollowUp { engine: Arc::downgrade(engine), site, tasks: 1 }
-        });
+            follow_up = Some(RefusedFollowUp { engine: Arc::downgrade(engine), site, tasks: 1 });
+        }
         Self { reason, follow_up }
     }
 

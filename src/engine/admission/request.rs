@@ -10,10 +10,11 @@ use super::refusal::Refusal;
 use super::rules::{Request, Verdict, admits_caller, is_follow_up, judge};
 use crate::engine::running::context;
 use crate::engine::state::{Engine, Line, Locked, Position, UserCode, Wakeup};
-use crate::engine::waits::circles::{self, Goal, Waiting};
+use crate::engine::waits::block::block_for;
+use crate::engine::waits::graph::Goal;
 use crate::engine::workers::start::start_first;
 use crate::error::RejectReason;
-use crate::job::{KeyId, Task};
+use crate::job::Task;
 use crate::sync::{Spinner, local, unique_id};
 
 /// How long a producer stays awake for room in a pool of tiny tasks.
@@ -27,7 +28,7 @@ local! {
 /// come to the inbox and renew it, whereas asking would take their lock after every few tasks.
 #[cold]
 pub(crate) fn await_allowance(engine: &Engine) -> Option<InboxPermit<'_>> {
-    if engine.is_forked() || !engine.stage().is_open() || context::home() == Some(engine.id()) {
+    if !engine.stage().is_open() || context::home() == Some(engine.id()) {
         return None;
     }
     let mut spinner = SPINNER.with(Cell::get);
@@ -40,7 +41,7 @@ pub(crate) fn await_allowance(engine: &Engine) -> Option<InboxPermit<'_>> {
     drop(inbox);
     let came = spins && spinner.spin(SPIN, || engine.new_allowance().is_raised());
     SPINNER.with(|cell| cell.set(spinner));
-    (came || has_allowance).then(|| InboxPermit::get(engine)).flatten()
+    if came || has_allowance { InboxPermit::get(engine) } else { None }
 }
 
 /// Gets a permit, and waits for it if the rules say so.
@@ -48,11 +49,7 @@ pub(crate) fn admit<'a>(
     engine: &'a Arc<Engine>,
     request: Request<'_>,
 ) -> Result<Permit<'a>, Refusal> {
-    let mut admission = Admission::new(engine, request, Line::Threads);
-    match admission.ask(None) {
-        Poll::Ready(answer) => answer,
-        Poll::Pending => circles::block_on(engine, |waker| admission.ask(Some(waker))),
-    }
+    Admission::new(engine, request, Line::Threads).block(|_| Poll::Pending)
 }
 
 /// The same, but a wait for room ends when the handle of `other` resolves. That gives a refusal that is
@@ -62,15 +59,7 @@ pub(crate) fn admit_until<'a>(
     request: Request<'_>,
     other: &Task,
 ) -> Result<Permit<'a>, Refusal> {
-    let mut admission = Admission::new(engine, request, Line::Threads);
-    if let Poll::Ready(answer) = admission.ask(None) {
-        return answer;
-    }
-    let mut has_ended = other.waiter();
-    circles::block_on(engine, |waker| match admission.ask(Some(waker)) {
-        Poll::Pending => has_ended(waker).map(|()| Err(Refusal::uncounted(RejectReason::Full))),
-        answer => answer,
-    })
+    Admission::new(engine, request, Line::Threads).block(other.waiter())
 }
 
 /// One caller's request, and its place in the line for room.
@@ -81,8 +70,6 @@ pub(crate) struct Admission<'a, 'r> {
     kind: Line,
     /// The ticket is kept when the caller is woken and finds the room taken, so that it stays in front.
     position: Option<Position>,
-    /// For a caller that is itself a task, whose wait may be a part of a circle.
-    waiting: Option<Waiting>,
 }
 
 impl<'a, 'r> Admission<'a, 'r> {
@@ -91,93 +78,94 @@ impl<'a, 'r> Admission<'a, 'r> {
     }
 
     fn new(engine: &'a Arc<Engine>, request: Request<'r>, kind: Line) -> Self {
-        Self { engine, request, kind, position: None, waiting: None }
+        Self { engine, request, kind, position: None }
     }
 
-    /// If the answer is to wait, `waker` is woken when it is worth asking again.
-    pub(crate) fn ask(&mut self, waker: Option<&Waker>) -> Poll<Result<Permit<'a>, Refusal>> {
-        let engine = self.engine;
-        if engine.is_forked() {
-            return Poll::Ready(Err(Refusal::uncounted(RejectReason::Forked)));
+    /// For a future. If the answer is to wait, `waker` is woken when it is worth asking again.
+    pub(crate) fn poll(&mut self, waker: &Waker) -> Poll<Result<Permit<'a>, Refusal>> {
+        // A future that is part of the pool's own work may hold the very place that it would wait for.
+        let is_inside = context::works_for(|pool| pool == self.engine.id());
+        self.ask(Some(waker), is_inside)
+    }
+
+    /// For a thread. It stops waiting once `gives_up` is ready.
+    fn block(
+        mut self,
+        mut gives_up: impl FnMut(&Waker) -> Poll<()>,
+    ) -> Result<Permit<'a>, Refusal> {
+        let (engine, key) = (self.engine, self.request.options.key);
+        // The pool's other futures may need this very thread in order to end.
+        if let Poll::Ready(answer) = self.ask(None, context::is_in_future_of(engine.id())) {
+            return answer;
         }
+        let attempt = |waker: &Waker, remedy: Option<_>| {
+            if let Poll::Ready(answer) = self.ask(Some(waker), remedy.is_some()) {
+                return Poll::Ready(answer);
+            }
+            gives_up(waker).map(|()| Err(Refusal::uncounted(RejectReason::Full)))
+        };
+        block_for(engine, || Goal::Room(key), attempt)
+    }
+
+    /// With `may_overfill`, a caller who would have to wait goes in past the bound.
+    fn ask(
+        &mut self,
+        waker: Option<&Waker>,
+        may_overfill: bool,
+    ) -> Poll<Result<Permit<'a>, Refusal>> {
+        let (engine, request) = (self.engine, self.request);
         if self.position.is_none() && !engine.stage().is_open() && !is_follow_up(engine) {
             return Poll::Ready(Err(Refusal::of_outsider(engine)));
         }
-        loop {
-            // The graph cannot be left under the pool's locks, so it is left before each try.
-            let breaks_circle = self.waiting.take().and_then(Waiting::end).is_some();
-            let key = match self.ask_once(waker.cloned(), breaks_circle) {
-                Ok(answer) => return Poll::Ready(answer),
-                Err(key) => key,
-            };
-            let Some(waker) = waker else {
-                return Poll::Pending;
-            };
-            let goal = key.map_or(Goal::Room, Goal::RoomForKey);
-            self.waiting = match self.kind {
-                Line::Futures => Waiting::begin_for_future(engine, goal, waker),
-                _ => Waiting::begin(engine, goal, waker),
-            };
-            if !self.waiting.as_ref().is_some_and(Waiting::has_remedy) {
-                return Poll::Pending;
-            }
-        }
-    }
-
-    /// An error is the verdict to wait, for the pool or for that key.
-    fn ask_once(
-        &mut self,
-        waker: Option<Waker>,
-        breaks_circle: bool,
-    ) -> Result<Result<Permit<'a>, Refusal>, Option<KeyId>> {
-        let (engine, request) = (self.engine, self.request);
+        // Cloning a waker is user code, and so comes before the locks.
+        let waker = waker.cloned();
         let due = request.due(engine);
         let (has_timer, due) = (due.is_ok(), due.unwrap_or_default());
 
         let mut locked = Locked::new(engine);
-        if request.lacks_worker(&locked) && admits_caller(engine) {
-            drop(locked);
-            let entering = start_first(engine);
-            locked = Locked::new(engine);
-            entering.finish(&mut locked);
+        let mut has_worker = !request.lacks_worker(&locked);
+        if !has_worker && admits_caller(engine) {
+            (locked, has_worker) = start_first(locked);
         }
         let left = self.leave_line(&mut locked);
-        let lacks_thread = !has_timer || request.lacks_worker(&locked);
         // A caller who has been woken for room does not stand back for the others who have.
         let line = if left.is_some() { Line::Threads } else { self.kind };
-        let verdict = match lacks_thread && admits_caller(engine) {
-            true => Verdict::Refuse(RejectReason::NoThread, false),
-            false => judge(&mut locked, request, due, line),
+        let verdict = if !(has_timer && has_worker) && admits_caller(engine) {
+            Verdict::Refuse(RejectReason::NoThread, false)
+        } else {
+            judge(&mut locked, request, due, line)
         };
 
-        let line = match verdict {
-            Verdict::Wait(key) if !breaks_circle => Some(key.map_or(self.kind, Line::Key)),
+        let next_line = match verdict {
+            Verdict::Wait(key) if !may_overfill => Some(key.map_or(self.kind, Line::Key)),
             _ => None,
         };
         // The place that this caller may have been woken for goes to the next of its key.
-        if let Some((from @ Line::Key(_), _)) = left.filter(|&(from, _)| Some(from) != line) {
+        if let Some((from @ Line::Key(_), _)) = left
+            && Some(from) != next_line
+        {
             let wakeup = locked.room_waiters.offer(from, 1);
             locked.wake(wakeup);
         }
-        match (line, waker) {
+        match (next_line, waker) {
             (Some(line), Some(waker)) => {
                 let position = (line, left.map_or_else(unique_id, |(_, ticket)| ticket));
                 let is_thread = self.kind == Line::Threads;
                 let wakeup = if is_thread { Wakeup::Thread(waker) } else { Wakeup::Future(waker) };
-                locked.room_waiters.join(position, wakeup, context::works_for(|_| true));
+                locked.room_waiters.join(position, wakeup);
                 self.position = Some(position);
             }
-            (_, Some(waker)) => locked.defer(UserCode::DropWaker(waker)),
+            (None, Some(waker)) => locked.defer(UserCode::DropWaker(waker)),
             (_, None) => {}
         }
-        match verdict {
-            Verdict::Wait(key) if !breaks_circle => Err(key),
-            Verdict::Enter | Verdict::Wait(_) => Ok(Ok(Permit { locked, runs_here: false, due })),
-            Verdict::RunHere => Ok(Ok(Permit { locked, runs_here: true, due })),
+        Poll::Ready(match verdict {
+            Verdict::Wait(_) if !may_overfill => return Poll::Pending,
+            Verdict::Enter | Verdict::Wait(_) => Ok(Permit { locked, runs_here: false, due }),
+            Verdict::RunHere => Ok(Permit { locked, runs_here: true, due }),
             Verdict::Refuse(reason, by_drain) => {
-                Ok(Err(Refusal::new(&mut locked, reason, by_drain.then_some(request.site))))
+                Err(Refusal::new(&mut locked, reason, by_drain.then_some(request.site)))
             }
-        }
+        })
     }
 
     fn leave_line(&mut self, locked: &mut Locked<'_>) -> Option<Position> {
@@ -191,7 +179,7 @@ impl<'a, 'r> Admission<'a, 'r> {
 
 impl Drop for Admission<'_, '_> {
     fn drop(&mut self) {
-        if self.position.is_some() && !self.engine.is_forked() {
+        if self.position.is_some() {
             let mut locked = Locked::new(self.engine);
             if let Some((line @ Line::Key(_), _)) = self.leave_line(&mut locked) {
                 let wakeup = locked.room_waiters.offer(line, 1);

@@ -4,9 +4,9 @@
 //! has no allocation, and takes two words more than its captures. An entry is one of:
 //!
 //! ```text
-//! &Kind::Closure(functions)   site   the work, rounded up to words
-//! &Kind::Task                 a `TaskRef`
-//! &Kind::Arrival              a `Time`, and then one of the two above, which arrived at that time
+//! &Tag::Closure(functions)   site   the work, rounded up to words
+//! &Tag::Task                 a `TaskRef`
+//! &Tag::Arrival              a `Time`, and then one of the two above, which arrived at that time
 //! ```
 //!
 //! All the `unsafe` here rests on one invariant: `words[start..]` is a whole number of such entries,
@@ -30,18 +30,23 @@ type Word = MaybeUninit<usize>;
 /// The size up to which a chunk grows.
 const CHUNK_WORDS: usize = 1024;
 
-/// Larger work is boxed, since copying it under a lock would hold up others.
+/// Larger work must be boxed first, since copying it under a lock would hold up others.
 const INLINE_WORDS: usize = 32;
 
 const fn words_of<T>() -> usize {
     size_of::<T>().div_ceil(size_of::<Word>())
 }
 
+/// Whether work of this type may be pushed as it is.
+pub(crate) const fn fits_inline<W>() -> bool {
+    words_of::<W>() <= INLINE_WORDS
+}
+
 const ARRIVAL_WORDS: usize = 1 + words_of::<Time>();
 const TASK_WORDS: usize = 1 + words_of::<TaskRef>();
 const LARGEST_ENTRY: usize = ARRIVAL_WORDS + 2 + INLINE_WORDS;
 
-enum Kind {
+enum Tag {
     Closure(Functions),
     Task,
     Arrival,
@@ -55,19 +60,17 @@ struct Functions {
     drop: unsafe fn(*const Word),
 }
 
-/// The kind of an entry that holds a `T`, which `$unpack` turns into work.
-macro_rules! kind_of {
-    ($type:ty, $unpack:expr) => {
-        const {
-            &Kind::Closure(Functions {
-                words: words_of::<$type>(),
-                // SAFETY: these two are called only on the bytes of an entry of this kind, once.
-                run: |at, origin| run_once($unpack(unsafe { read::<$type>(at) }), origin),
-                // SAFETY: as above.
-                drop: |at| drop(unsafe { read::<$type>(at) }),
-            })
-        }
-    };
+/// The kind of an entry that holds a `W`.
+fn tag_of<W: Work>() -> &'static Tag {
+    const {
+        &Tag::Closure(Functions {
+            words: words_of::<W>(),
+            // SAFETY: these two are called only on the bytes of an entry of this kind, once.
+            run: |at, origin| run_once(unsafe { read::<W>(at) }, origin),
+            // SAFETY: as above.
+            drop: |at| drop(unsafe { read::<W>(at) }),
+        })
+    }
 }
 
 /// # Safety
@@ -118,27 +121,24 @@ impl Chunk {
     /// Appends work that ends with its first run.
     #[inline(always)]
     pub(crate) fn push_closure<W: Work + 'static>(&mut self, work: W, site: Site) {
-        if words_of::<W>() <= INLINE_WORDS {
-            self.push_entry(kind_of!(W, |work| work), Some(site), work);
-        } else {
-            self.push_entry(kind_of!(Box<W>, |work: Box<W>| *work), Some(site), Box::new(work));
-        }
+        assert!(fits_inline::<W>(), "large work is boxed before the pool is locked");
+        self.push_entry(tag_of::<W>(), Some(site), work);
         self.len += 1;
     }
 
     #[inline]
     pub(crate) fn push_task(&mut self, task: TaskRef) {
-        self.push_entry(&Kind::Task, None, task);
+        self.push_entry(&Tag::Task, None, task);
         self.len += 1;
     }
 
     /// Says when the task that is pushed next has arrived.
     pub(crate) fn push_arrival(&mut self, time: Time) {
-        self.push_entry(&Kind::Arrival, None, time);
+        self.push_entry(&Tag::Arrival, None, time);
     }
 
     #[inline(always)]
-    fn push_entry<T>(&mut self, kind: &'static Kind, site: Option<Site>, value: T) {
+    fn push_entry<T>(&mut self, kind: &'static Tag, site: Option<Site>, value: T) {
         let header = 1 + usize::from(site.is_some());
         let (end, size) = (self.words.len(), header + words_of::<T>());
         if self.words.capacity() - end < size {
@@ -148,7 +148,7 @@ impl Chunk {
         // no initialising, so the padding after the value may stay as it is.
         unsafe {
             let at = self.words.as_mut_ptr().add(end);
-            at.cast::<&Kind>().write(kind);
+            at.cast::<&Tag>().write(kind);
             if let Some(site) = site {
                 at.add(1).cast::<Site>().write(site);
             }
@@ -174,8 +174,8 @@ impl Chunk {
             // SAFETY: an entry begins at `start`, and its kind says what follows. `start` moves past
             // each value that is taken. Inline work has at most the `INLINE_WORDS` of `job.work`.
             unsafe {
-                match read::<&'static Kind>(entry.as_ptr()) {
-                    Kind::Closure(functions) => {
+                match read::<&'static Tag>(entry.as_ptr()) {
+                    Tag::Closure(functions) => {
                         let (site, work) = (entry.as_ptr().add(1), entry.as_ptr().add(2));
                         match functions.words {
                             // A call of `memcpy` would take longer than the rest of this function.
@@ -186,13 +186,13 @@ impl Chunk {
                         self.start += 2 + functions.words;
                         break;
                     }
-                    Kind::Task => {
+                    Tag::Task => {
                         let task = read(entry.as_ptr().add(1));
                         self.start += TASK_WORDS;
                         job.task = Some(task);
                         break;
                     }
-                    Kind::Arrival => {
+                    Tag::Arrival => {
                         job.arrived = Some(read(entry.as_ptr().add(1)));
                         self.start += ARRIVAL_WORDS;
                     }
@@ -217,10 +217,10 @@ impl Chunk {
                 // SAFETY: an entry begins at `next`, and its kind says what follows. A `TaskRef` is
                 // aligned like a word, and is only borrowed, for as long as `self` is.
                 let (size, peek) = unsafe {
-                    match read::<&Kind>(at) {
-                        Kind::Closure(it) => (2 + it.words, Some(Peek::Closure(read(at.add(1))))),
-                        Kind::Task => (TASK_WORDS, Some(Peek::Task(&*at.add(1).cast()))),
-                        Kind::Arrival => (ARRIVAL_WORDS, None),
+                    match read::<&Tag>(at) {
+                        Tag::Closure(it) => (2 + it.words, Some(Peek::Closure(read(at.add(1))))),
+                        Tag::Task => (TASK_WORDS, Some(Peek::Task(&*at.add(1).cast()))),
+                        Tag::Arrival => (ARRIVAL_WORDS, None),
                     }
                 };
                 next += size;

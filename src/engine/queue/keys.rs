@@ -2,10 +2,6 @@
 //! its rescue has returned. The others wait in the key's *line*.
 //!
 //! A line may also have tasks that a drain has dropped. They wait for the turn of their rescue.
-//!
-//! The rescue of a task that expires, or is withdrawn or evicted, does not wait for the holder, which
-//! may be stuck. Such *early rescues* of one key run one at a time. If one has not returned when its
-//! task would have had its turn, that task holds the key until it has.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -64,19 +60,11 @@ struct Usage {
     tasks: usize,
 }
 
-struct EarlyRescue {
-    task: TaskRef,
-    /// Where the task was in the line, if it was.
-    position: Option<u64>,
-}
-
 #[derive(Default)]
 pub(crate) struct Keys {
     used: ByKey<Usage>,
     /// None of these is empty.
     lines: ByKey<Line>,
-    /// In the order in which their tasks ended, so the first is under way. None of these is empty.
-    early_rescues: ByKey<VecDeque<EarlyRescue>>,
     long_lines: HashSet<KeyId, BuildHasherDefault<Unhashed>>,
     /// The tasks in lines that have not ended.
     waiting: usize,
@@ -145,14 +133,9 @@ impl Keys {
         None
     }
 
-    /// If `task` holds its key, makes the first in line the holder, and gives that. An early rescue
-    /// that was ahead of it comes first.
+    /// If `task` holds its key, makes the first in line the holder, and gives that.
     pub(crate) fn pass_on(&mut self, key: KeyId, task: &Task) -> Option<TaskRef> {
         self.holder(key).filter(|holder| task.is(holder))?;
-        if let Some(ended) = self.early_rescue_ahead(key) {
-            self.used.get_mut(&key)?.holder = Some(ended);
-            return None;
-        }
         let next = self.take_from_line(key, |_| Some(0));
         self.used.get_mut(&key)?.holder.clone_from(&next);
         next
@@ -168,38 +151,6 @@ impl Keys {
             return None;
         }
         self.pass_on(key, task)
-    }
-
-    fn early_rescue_ahead(&self, key: KeyId) -> Option<TaskRef> {
-        let mut rescues = self.early_rescues.get(&key)?.iter();
-        let first = self.lines.get(&key).map_or(u64::MAX, |line| line[0].0);
-        let ahead = rescues.find(|it| it.position.is_some_and(|position| position < first))?;
-        Some(ahead.task.clone())
-    }
-
-    /// Notes the early rescue of a task that `was` there. Gives the task if the rescue may begin.
-    pub(crate) fn add_early_rescue(
-        &mut self,
-        key: KeyId,
-        task: TaskRef,
-        was: Place,
-    ) -> Option<TaskRef> {
-        let position = if let Place::BehindKey(position) = was { Some(position) } else { None };
-        let rescues = self.early_rescues.entry(key).or_default();
-        let due = rescues.is_empty().then(|| task.clone());
-        rescues.push_back(EarlyRescue { task, position });
-        due
-    }
-
-    /// If the rescue of `task` was an early one, gives the task whose rescue may begin next.
-    pub(crate) fn end_early_rescue(&mut self, key: KeyId, task: &Task) -> Option<TaskRef> {
-        let rescues = self.early_rescues.get_mut(&key).filter(|it| task.is(&it[0].task))?;
-        rescues.pop_front();
-        let next = rescues.front().map(|next| next.task.clone());
-        if next.is_none() {
-            self.early_rescues.remove(&key);
-        }
-        next
     }
 
     /// Takes out the task at this position of the key's line, if it is still there.
@@ -272,9 +223,6 @@ impl Keys {
         if self.lines.capacity() > 8 * self.lines.len() {
             self.lines.shrink_to_fit();
             self.long_lines.shrink_to_fit();
-        }
-        if self.early_rescues.capacity() > 8 * self.early_rescues.len() {
-            self.early_rescues.shrink_to_fit();
         }
     }
 }

@@ -18,7 +18,7 @@ mod timetable;
 
 use std::time::Duration;
 
-pub(crate) use chunk::{Chunk, Job, Peek};
+pub(crate) use chunk::{Chunk, Job, Peek, fits_inline};
 pub(crate) use fifo::Fifo;
 pub(crate) use keys::Keys;
 use keys::Lines;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use super::*;
 use crate::job::{Cell, Once, Options};
-use crate::ledger::{Ending, Entry, Period};
+use crate::ledger::Ending;
 
 fn at(nanos: u64) -> Time {
     Time::from_nanos(nanos)
@@ -74,7 +74,7 @@ fn push_shapes(chunk: &mut Chunk, runs: &Runs) -> u64 {
         });
     }
     // With the other two captures, 240 bytes are the most that lie inline on a 64-bit machine.
-    [shape::<0>, shape::<1>, shape::<239>, shape::<240>, shape::<241>, shape::<20_000>]
+    [shape::<0>, shape::<1>, shape::<239>, shape::<240>]
         .into_iter()
         .for_each(|shape| shape(chunk, runs));
     let (runs, number) = (Arc::clone(runs), chunk.len() as u64);
@@ -248,25 +248,6 @@ fn a_key_goes_down_its_line_past_a_task_that_was_removed() {
     (0..3).for_each(|_| keys.uncount(key));
     assert_eq!((queue.len(), queue.keys().tasks_of(key)), (0, 0));
     assert!(tasks.iter().all(|task| Arc::strong_count(task) == 1));
-}
-
-#[test]
-fn early_rescues_take_turns_and_hold_the_key_where_their_tasks_were() {
-    let (mut queue, key) = (Queue::default(), KeyId::of(1));
-    let tasks = [(); 4].map(|()| add(&mut queue, Priority::Normal, Some(1)));
-    let [first, gone, third, also_gone] = tasks.clone();
-    let due = [&gone, &also_gone].map(|task| {
-        let (was, task) = (task.place(), queue.remove(task).unwrap());
-        task.set_place(Place::Ended(Entry { period: Period::Open, ending: Ending::Expired }));
-        queue.keys_mut().add_early_rescue(key, task, was).is_some()
-    });
-    assert_eq!(due, [true, false]);
-    let keys = queue.keys_mut();
-    assert!(keys.pass_on(key, &first).is_none() && gone.is(keys.holder(key).unwrap()));
-    assert_eq!(numbers(&tasks, keys.end_early_rescue(key, &gone)), [4]);
-    assert_eq!(numbers(&tasks, keys.pass_on(key, &gone)), [3]);
-    assert!(keys.end_early_rescue(key, &also_gone).is_none());
-    assert!(keys.pass_on(key, &third).is_none() && keys.holder(key).is_none());
 }
 
 #[test]

@@ -9,10 +9,9 @@ use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
 use std::{iter, ptr};
 
-use crate::engine::state::{Engine, Identity, SandboxState, Slot};
+use crate::engine::state::{Engine, Identity, Notes, Slot};
 use crate::job::{CancelToken, SlotId};
 use crate::sync::local;
-use crate::sys::threads::cpu_time;
 
 local! {
     /// Scopes push and pop, so nothing is left to drop when a thread ends.
@@ -48,6 +47,8 @@ pub(crate) enum Activity {
 pub(crate) struct Frame {
     engine: Arc<Engine>,
     activity: Activity,
+    /// Whether the task is a tracked future.
+    is_future: bool,
     /// The running task's token, once it has been asked for.
     token: Option<CancelToken>,
     outer: Option<Box<Frame>>,
@@ -56,28 +57,40 @@ pub(crate) struct Frame {
 impl Frame {
     #[inline]
     pub(crate) fn new(engine: Arc<Engine>, activity: Activity) -> Self {
-        Self { engine, activity, token: None, outer: None }
+        Self { engine, activity, is_future: false, token: None, outer: None }
+    }
+
+    #[inline]
+    pub(crate) fn of_guest(engine: Arc<Engine>, slot: SlotId, is_future: bool) -> Self {
+        Self { is_future, ..Self::new(engine, Activity::Task(slot)) }
     }
 
     pub(crate) fn engine(&self) -> &Arc<Engine> {
         &self.engine
     }
 
-    fn token(&mut self) -> &CancelToken {
-        let deadline = self.engine.deadline();
+    pub(super) fn token(&mut self) -> &CancelToken {
         if self.token.is_none() {
-            self.token = self.with_slot(|slot| slot.token(deadline));
+            self.token = self.token_of_slot();
         }
-        self.token.as_ref().unwrap_or(deadline)
+        self.token.as_ref().unwrap_or(self.engine.deadline())
+    }
+
+    fn token_of_slot(&self) -> Option<CancelToken> {
+        let has_handle = self.with_slot(|slot| slot.task().is_some())?;
+        let notes = Notes::with_token(self.engine.deadline(), has_handle);
+        // The handle may have made a token already, in order to fire it.
+        self.with_slot(|slot| {
+            slot.add_notes(notes);
+            slot.token().cloned()
+        })?
     }
 
     /// `None` between two tasks, where a waker or a destructor may run.
     fn with_slot<R>(&self, f: impl FnOnce(&mut Slot) -> R) -> Option<R> {
         match self.activity {
-            Activity::Task(id) if !self.engine.is_forked() => {
-                self.engine.state().lock().slots.get(id).map(f)
-            }
-            _ => None,
+            Activity::Task(id) => self.engine.state().lock().slots.get(id).map(f),
+            Activity::Foreign | Activity::Rescue => None,
         }
     }
 }
@@ -130,14 +143,14 @@ fn with_top<R>(f: impl FnOnce(&mut Frame) -> R) -> Option<R> {
 
 /// The same for the functions of `task`. A rescue is no task: the deadline does not stop it.
 fn with_task<R>(f: impl FnOnce(&mut Frame) -> R) -> Option<R> {
-    with_top(|top| (top.activity != Activity::Rescue).then(|| f(top))).flatten()
+    with_top(|top| if top.activity == Activity::Rescue { None } else { Some(f(top)) })?
 }
 
 fn stack(top: &Frame) -> impl Iterator<Item = &Frame> {
     iter::successors(Some(top), |frame| frame.outer.as_deref())
 }
 
-/// What this thread does for which pool, innermost first.
+/// What this thread does for which pool, innermost first. A forked child does nothing for its parent's.
 pub(crate) fn activities() -> Vec<(Arc<Engine>, Activity)> {
     let describe = |frame: &Frame| (Arc::clone(&frame.engine), frame.activity);
     let frames = |top: &mut Frame| {
@@ -187,17 +200,20 @@ pub(crate) fn engine() -> Option<Arc<Engine>> {
     with_task(|top| Arc::clone(&top.engine))
 }
 
-/// The pool that this thread does something for at the moment, and its sandbox.
-pub(crate) fn innermost() -> Option<(Identity, Option<Arc<SandboxState>>)> {
-    with_top(|top| (top.engine.id(), top.engine.sandbox().cloned()))
+/// Whether this thread is polling a tracked future of this pool.
+pub(crate) fn is_in_future_of(pool: Identity) -> bool {
+    with_top(|top| stack(top).any(|it| it.is_future && it.engine.id() == pool)).unwrap_or(false)
+}
+
+/// Looks at the pool that this thread does something for at the moment. `f` must run no user code.
+pub(crate) fn with_innermost<R>(f: impl FnOnce(&Engine) -> R) -> Option<R> {
+    with_top(|top| f(&top.engine))
 }
 
 pub(crate) fn is_draining() -> bool {
     // The pools of a drain close one by one, and the latch is set right after the last. Waiting for
     // it keeps a task from acting on the news while another pool is still open.
-    let is_closed = |engine: &Engine| {
-        !engine.stage().is_open() && (engine.is_forked() || engine.draining().wait(None))
-    };
+    let is_closed = |engine: &Engine| !engine.stage().is_open() && engine.draining().wait(None);
     with_task(|top| is_closed(&top.engine)).unwrap_or(false)
 }
 
@@ -211,40 +227,7 @@ pub(crate) fn token() -> Option<CancelToken> {
     with_task(|top| top.token().clone())
 }
 
-/// Calls `f` on the slot of each task that this thread is in.
-fn for_each_slot(mut f: impl FnMut(&Engine, SlotId, &mut Slot)) {
-    for (engine, activity) in activities() {
-        if let Activity::Task(id) = activity
-            && let Some(slot) = engine.state().lock().slots.get(id)
-        {
-            f(&engine, id, slot);
-        }
-    }
-}
-
-/// Notes that the tasks on this thread have polled a future that is in the graph of waits.
-pub(crate) fn note_pending_future() {
-    for_each_slot(|_, _, slot| slot.notes().has_pending_future = true);
-}
-
-/// Notes that the caller, which is this `thread` of the rayon pool `key`, has found nothing else to do.
-pub(crate) fn answer_probe(key: usize, thread: usize) {
-    let Some((engine, _)) = activities().pop() else { return };
-    let (cpu_time, mut tasks) = (cpu_time(), Vec::new());
-    for_each_slot(|of, id, slot| {
-        slot.notes().has_answered_probe = true;
-        tasks.extend((of.id() == engine.id()).then_some(id));
-    });
-    engine.state().lock().rayon.note_answer((key, thread), cpu_time, tasks);
-}
-
-/// Whether a task that this thread is in has answered a probe.
-pub(crate) fn has_answered_probe() -> bool {
-    let mut has_answered = false;
-    for_each_slot(|_, _, slot| has_answered |= slot.notes().has_answered_probe);
-    has_answered
-}
-
 pub(crate) fn set_label(label: String) {
-    with_task(|top| top.with_slot(|slot| slot.notes().label = Some(label)));
+    let notes = Box::new(Notes { label: Some(label), ..Notes::default() });
+    with_task(|top| top.with_slot(|slot| slot.add_notes(notes)));
 }

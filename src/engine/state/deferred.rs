@@ -10,7 +10,7 @@ use super::workers::Call;
 use crate::clock::Time;
 use crate::contain::{contain, wake};
 use crate::engine::queue::Job;
-use crate::job::{Callback, TaskRef, Unfinished};
+use crate::job::{TaskRef, Unfinished};
 use crate::sync::local;
 
 /// How many destructors of tasks may run inside each other.
@@ -41,17 +41,20 @@ pub(crate) enum UserCode {
     Wake(Wakeup),
     DropWaker(Waker),
     WakeWaiters(TaskRef),
-    Callback(Callback),
     /// Drops the work of a task that has no rescue.
     Discard(TaskRef),
     DropClosure(Box<Job>),
 }
 
 impl UserCode {
+    pub(crate) fn is_destructor(&self) -> bool {
+        matches!(self, Self::Discard(_) | Self::DropClosure(_))
+    }
+
     /// A destructor may cancel or evict another task, and so on without end. Past a small depth, the
     /// next one therefore runs only after the one that has caused it.
     pub(crate) fn run(self) {
-        if !matches!(self, Self::Discard(_) | Self::DropClosure(_)) {
+        if !self.is_destructor() {
             return self.run_now();
         }
         let nested = NESTED.with(Cell::get);
@@ -74,7 +77,6 @@ impl UserCode {
             Self::Wake(Wakeup::Thread(waker) | Wakeup::Future(waker)) => wake(waker),
             Self::DropWaker(waker) => _ = contain("a waker", || drop(waker)),
             Self::WakeWaiters(task) => task.wake(),
-            Self::Callback(callback) => callback.run(),
             Self::Discard(task) => _ = task.body().discard(Unfinished::Dropped),
             Self::DropClosure(job) => drop(job),
         }

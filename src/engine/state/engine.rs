@@ -5,19 +5,18 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
-use super::cleanup::Cleanup;
 use super::inbox::Inbox;
 use super::pool_state::PoolState;
-use super::sandbox::SandboxState;
-use super::workers::NewWorker;
 use crate::clock::{FOREVER, Time};
+use crate::config::Plan;
+use crate::engine::cleanup::Cleanup;
+use crate::engine::test_clock::TestClock;
 use crate::error::RejectReason;
 use crate::job::CancelToken;
-use crate::ledger::{AtomicStage, Reach, Site, Stage};
+use crate::ledger::{AtomicStage, Reach, Stage};
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use crate::sync::{HotLock, Latch, Mutex, thread, unique_id};
-use crate::sys::fork::ForkGeneration;
-use crate::timer::Alarm;
+use crate::sys::fork::{ForkGeneration, PerProcess};
 
 /// Which pool, of which registry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,14 +32,6 @@ pub(crate) struct Terms {
     pub(crate) follow_ups: bool,
     pub(crate) closed_at: Instant,
     pub(crate) deadline: Option<Instant>,
-}
-
-/// What a pool has other threads do. These operations are built on the state, so the state is given
-/// them and does not import them.
-pub(crate) struct EntryPoints {
-    pub(crate) start_worker: fn(&Arc<Engine>, Box<NewWorker>),
-    pub(crate) start_rescuer: fn(&Arc<Engine>),
-    pub(crate) ring: fn(&Arc<Engine>),
 }
 
 /// A flag that one thread spins on and another raises. It is only a hint, so it orders nothing.
@@ -67,19 +58,47 @@ impl Signal {
     }
 }
 
+/// What the threads of one process share of a pool.
+///
+/// A forked child has none of its parent's threads, so a lock that one of them held is never released.
+/// `Engine::shared` therefore gives a child an empty pool that is over, in place of the inherited one.
+struct Shared {
+    stage: AtomicStage,
+    state: CachePadded<HotLock<PoolState>>,
+    inbox: CachePadded<HotLock<Inbox>>,
+    /// Set when intake has closed on all the pools of its drain.
+    draining: Latch,
+    cleanup: Cleanup,
+}
+
+impl Shared {
+    fn new(state: PoolState) -> Self {
+        let (stage, inbox, draining, cleanup) = Default::default();
+        Self { stage, state: CachePadded::new(HotLock::new(state)), inbox, draining, cleanup }
+    }
+
+    #[cold]
+    fn in_forked_child() -> &'static Self {
+        static ENDED: PerProcess<Shared> = PerProcess::new();
+        ENDED.get_or_inherit(|_| {
+            let ended = Self::new(PoolState::new(Plan::by_name(""), None));
+            ended.stage.end();
+            ended.draining.set();
+            ended
+        })
+    }
+}
+
 pub(crate) struct Engine {
     id: Identity,
     name: Box<str>,
-    stage: AtomicStage,
     generation: ForkGeneration,
+    /// Only `shared` may reach this.
+    shared: Shared,
     /// What outsiders are told once the pool is closed.
     refusal: RejectReason,
-    pub(super) entry_points: &'static EntryPoints,
-    sandbox: Option<Arc<SandboxState>>,
+    test_clock: Option<Arc<dyn TestClock>>,
 
-    /// Taken before `inbox`. Nobody sleeps for one of the two while holding the other.
-    state: CachePadded<HotLock<PoolState>>,
-    inbox: CachePadded<HotLock<Inbox>>,
     new_task: Signal,
     new_allowance: Signal,
     /// A caller has begun to wait for a task, so a worker should not wait for more to gather.
@@ -88,40 +107,28 @@ pub(crate) struct Engine {
     turned_away: CachePadded<AtomicU64>,
     /// How many shutdowns are waiting for the locks. Only a hint.
     urgent: AtomicU64,
-    /// Held while the first thread is started, and while the settings change. It comes before `state`.
+    /// Held while the first thread is started, and while the settings change.
     setup: Mutex<()>,
 
     /// The terms, and their deadline on the clock of the timers.
     terms: OnceLock<(Terms, Time)>,
-    /// Set when intake has closed on all the pools of its drain.
-    draining: Latch,
     /// Fired at the deadline.
     deadline: CancelToken,
     /// Set when the pool needs no more workers.
     stopped: Latch,
-    cleanup: Cleanup,
     /// How long the shutdown took.
     drain_time: OnceLock<Duration>,
 }
 
 impl Engine {
-    pub(crate) fn new(
-        name: &str,
-        registry: u64,
-        refusal: RejectReason,
-        state: PoolState,
-        entry_points: &'static EntryPoints,
-    ) -> Self {
+    pub(crate) fn new(name: &str, registry: u64, refusal: RejectReason, state: PoolState) -> Self {
         Self {
             id: Identity { pool: unique_id(), registry },
             name: name.into(),
-            stage: AtomicStage::default(),
             generation: ForkGeneration::current(),
             refusal,
-            entry_points,
-            sandbox: None,
-            state: CachePadded::new(HotLock::new(state)),
-            inbox: CachePadded::default(),
+            shared: Shared::new(state),
+            test_clock: None,
             new_task: Signal::default(),
             new_allowance: Signal::default(),
             new_waiter: Signal::default(),
@@ -129,30 +136,25 @@ impl Engine {
             urgent: AtomicU64::new(0),
             setup: Mutex::default(),
             terms: OnceLock::new(),
-            draining: Latch::new(),
             deadline: CancelToken::default(),
             stopped: Latch::new(),
-            cleanup: Cleanup::default(),
             drain_time: OnceLock::new(),
         }
     }
 
-    /// `deadline` is a token on the sandbox's clock.
-    pub(crate) fn in_sandbox(self, sandbox: Arc<SandboxState>, deadline: CancelToken) -> Self {
-        Self { sandbox: Some(sandbox), deadline, ..self }
+    /// Has a new pool go by a test's clock.
+    pub(crate) fn with_test_clock(self, clock: Arc<dyn TestClock>) -> Self {
+        Self { deadline: CancelToken::with_clock(clock.clone()), test_clock: Some(clock), ..self }
     }
 
     #[inline]
-    pub(crate) fn sandbox(&self) -> Option<&Arc<SandboxState>> {
-        self.sandbox.as_ref()
+    pub(crate) fn test_clock(&self) -> Option<&Arc<dyn TestClock>> {
+        self.test_clock.as_ref()
     }
 
-    /// Notes that the application has learned of the panic of a task from `site`.
-    #[cold]
-    pub(crate) fn note_panic_seen(&self, site: Site, message: Option<&str>) {
-        if let Some(sandbox) = &self.sandbox {
-            sandbox.note_panic_seen(site, message);
-        }
+    #[inline(always)]
+    fn shared(&self) -> &Shared {
+        if self.is_forked() { Shared::in_forked_child() } else { &self.shared }
     }
 
     #[inline]
@@ -167,10 +169,10 @@ impl Engine {
 
     #[inline]
     pub(crate) fn stage(&self) -> Stage {
-        self.stage.load()
+        self.shared().stage.load()
     }
 
-    /// Whether this is a forked child's copy, whose locks may be held for ever.
+    /// Whether this is a forked child's copy, whose tasks have stayed with the parent.
     #[inline]
     pub(crate) fn is_forked(&self) -> bool {
         !self.generation.is_current()
@@ -179,12 +181,12 @@ impl Engine {
     /// The time by which this pool's timers, retries and expiry go.
     #[inline]
     pub(crate) fn now(&self) -> Time {
-        self.sandbox.as_ref().map_or_else(Time::now, |sandbox| sandbox.now())
+        self.test_clock.as_ref().map_or_else(Time::now, |clock| clock.now())
     }
 
     /// Refuses outsiders from now on. It takes neither lock. The first terms stand.
     pub(crate) fn close(&self, terms: Terms) {
-        let left = match self.sandbox {
+        let left = match self.test_clock {
             // Its clock stands still, so the drain waits only for timers that are due already.
             Some(_) => Some(Duration::from_nanos(1)),
             None => terms.deadline.map(|at| at.saturating_duration_since(Instant::now())),
@@ -192,7 +194,7 @@ impl Engine {
         // Even a drain without a deadline does not wait for a timer that was set for never.
         let deadline = self.now().after(left.unwrap_or(FOREVER).min(FOREVER / 2));
         if self.terms.set((terms, deadline)).is_ok() {
-            self.stage.close(terms.follow_ups);
+            self.shared().stage.close(terms.follow_ups);
         }
     }
 
@@ -207,15 +209,15 @@ impl Engine {
 
     /// The flags that a shutdown sets.
     pub(crate) fn flags(&self) -> &AtomicStage {
-        &self.stage
+        &self.shared().stage
     }
 
     pub(crate) fn draining(&self) -> &Latch {
-        &self.draining
+        &self.shared().draining
     }
 
     pub(crate) fn cleanup(&self) -> &Cleanup {
-        &self.cleanup
+        &self.shared().cleanup
     }
 
     pub(crate) fn drain_time(&self) -> &OnceLock<Duration> {
@@ -223,7 +225,7 @@ impl Engine {
     }
 
     pub(in crate::engine) fn refusal(&self) -> RejectReason {
-        self.refusal
+        if self.is_forked() { RejectReason::Forked } else { self.refusal }
     }
 
     pub(in crate::engine) fn turned_away(&self) -> &AtomicU64 {
@@ -261,12 +263,12 @@ impl Engine {
     /// The main lock alone, under which the inbox's tasks are not counted yet.
     #[inline]
     pub(in crate::engine) fn state(&self) -> &HotLock<PoolState> {
-        &self.state
+        &self.shared().state
     }
 
     #[inline]
     pub(in crate::engine) fn inbox(&self) -> &HotLock<Inbox> {
-        &self.inbox
+        &self.shared().inbox
     }
 
     #[inline]
@@ -282,14 +284,5 @@ impl Engine {
     #[inline]
     pub(in crate::engine) fn new_allowance(&self) -> &Signal {
         &self.new_allowance
-    }
-}
-
-impl Alarm for Engine {
-    fn ring(self: Arc<Self>) {
-        match &self.sandbox {
-            Some(sandbox) => sandbox.forward_alarm(Arc::clone(&self)),
-            None => (self.entry_points.ring)(&self),
-        }
     }
 }

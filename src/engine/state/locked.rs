@@ -16,9 +16,10 @@ use super::engine::Engine;
 use super::inbox::Inbox;
 use super::pool_state::PoolState;
 use super::waiters::{Idleness, Line, Wakeup};
-use super::workers::{Awaits, Call, Source};
+use super::workers::{Call, Source};
 use crate::clock::Time;
 use crate::config::Overflow;
+use crate::engine::{rescuer, workers};
 use crate::job::{Awaited, Priority, TaskRef};
 use crate::ledger::Stage;
 use crate::sync::HotGuard;
@@ -36,12 +37,6 @@ pub(crate) struct Locked<'a> {
 
 struct Deferred<'a> {
     engine: &'a Arc<Engine>,
-    /// Boxed, since there is usually none, and the locks are passed around with it.
-    work: Option<Box<Work>>,
-}
-
-#[derive(Default)]
-struct Work {
     actions: SmallVec<[Action; 2]>,
     user_code: SmallVec<[UserCode; 1]>,
 }
@@ -60,7 +55,7 @@ impl<'a> Locked<'a> {
             None => lock_both_patiently(engine, state),
         };
         catch_up(&mut state, &mut inbox);
-        let deferred = Deferred { engine, work: None };
+        let deferred = Deferred { engine, actions: SmallVec::new(), user_code: SmallVec::new() };
         Self { inbox, state, deferred }
     }
 
@@ -87,24 +82,23 @@ impl<'a> Locked<'a> {
 
     #[inline]
     pub(crate) fn defer(&mut self, user_code: UserCode) {
-        self.deferred.work().user_code.push(user_code);
+        self.deferred.user_code.push(user_code);
     }
 
     #[inline]
     pub(crate) fn has_user_code(&self) -> bool {
-        self.deferred.work.as_ref().is_some_and(|work| !work.user_code.is_empty())
+        !self.deferred.user_code.is_empty()
     }
 
     /// Releases the locks, for a thread that must not run the user code that is due.
     pub(crate) fn unlock_and_take_user_code(mut self) -> Vec<UserCode> {
         self.wake_waiters();
-        let work = self.deferred.work.as_mut();
-        work.map(|work| mem::take(&mut work.user_code).into_vec()).unwrap_or_default()
+        mem::take(&mut self.deferred.user_code).into_vec()
     }
 
     pub(crate) fn wake(&mut self, wakeup: Option<Wakeup>) {
         match wakeup {
-            Some(Wakeup::Thread(waker)) => self.deferred.work().actions.push(Action::Wake(waker)),
+            Some(Wakeup::Thread(waker)) => self.deferred.actions.push(Action::Wake(waker)),
             Some(future) => self.defer(UserCode::Wake(future)),
             None => {}
         }
@@ -115,9 +109,7 @@ impl<'a> Locked<'a> {
     pub(crate) fn wake_handle(&mut self, task: &TaskRef, awaited: Awaited) {
         match awaited {
             Awaited::No => {}
-            Awaited::ByThreads => {
-                self.deferred.work().actions.push(Action::WakeThreads(task.clone()))
-            }
+            Awaited::ByThreads => self.deferred.actions.push(Action::WakeThreads(task.clone())),
             Awaited::ByFuture => self.defer(UserCode::WakeWaiters(task.clone())),
         }
     }
@@ -125,7 +117,7 @@ impl<'a> Locked<'a> {
     /// Has every sleeping worker look at the limits again.
     pub(crate) fn wake_sleepers(&mut self) {
         let calls = self.state.workers.sleepers().map(|it| Action::Call(Call::Wake(it)));
-        self.deferred.work().actions.extend(calls);
+        self.deferred.actions.extend(calls);
     }
 
     /// Has the timer thread look at the pool no later than `at`.
@@ -133,7 +125,7 @@ impl<'a> Locked<'a> {
     pub(crate) fn set_alarm(&mut self, at: Time) {
         if self.alarm.is_none_or(|alarm| at < alarm) {
             self.state.alarm = Some(at);
-            self.deferred.work().actions.push(Action::SetAlarm(at));
+            self.deferred.actions.push(Action::SetAlarm(at));
         }
     }
 
@@ -169,9 +161,8 @@ impl<'a> Locked<'a> {
         if !self.room_waiters.is_empty() {
             self.offer_room();
         }
-        // With a task queued, the pool is idle in no sense. It may be stuck, though.
-        let may_be_stuck = || self.excuses.count(Awaits::Drain) > 0 || self.workers.are_all_held();
-        if !self.idle_waiters.is_empty() && (self.queue.len() == 0 || may_be_stuck()) {
+        // With a task queued, the pool is idle in no sense.
+        if !self.idle_waiters.is_empty() && self.queue.len() == 0 {
             self.release_idle_waiters();
         }
     }
@@ -183,22 +174,22 @@ impl<'a> Locked<'a> {
                 self.wake(Some(wakeup));
             }
         }
-        // A task has ended and left no room. It may have been the last that could make some.
-        let finished = self.finished();
-        let has_ended = mem::replace(&mut self.finished_at_last_circle_check, finished) != finished;
-        if has_ended && room == 0 && self.queue.ready() == 0 {
-            let wakeup = self.room_waiters.first_task();
-            self.wake(wakeup);
-        }
         self.request_upkeep();
     }
 
     fn release_idle_waiters(&mut self) {
         for idleness in Idleness::ALL {
-            let is_stuck = idleness == Idleness::Drained && self.is_blocked_by_drain();
-            if is_stuck || self.is_idle(idleness) {
-                let wakers = self.state.idle_waiters.release(idleness);
-                wakers.for_each(|waker| self.wake(Some(Wakeup::Thread(waker))));
+            if !self.is_idle(idleness) {
+                continue;
+            }
+            for waker in self.state.idle_waiters.release(idleness) {
+                self.wake(Some(Wakeup::Thread(waker)));
+            }
+            // The limit drops in the same step, or a stand-in could start a task beside a waiter that
+            // has yet to wake.
+            if idleness == Idleness::ButForWaiters && mem::take(&mut self.workers.held_for_idle) > 0
+            {
+                self.wake_sleepers();
             }
         }
     }
@@ -206,7 +197,7 @@ impl<'a> Locked<'a> {
     #[inline]
     fn call_workers(&mut self, startable: usize) {
         while let Some(call) = self.state.workers.next_call(startable) {
-            self.deferred.work().actions.push(Action::Call(call));
+            self.deferred.actions.push(Action::Call(call));
         }
         if startable > 0 && self.inbox.take_watched() {
             self.engine().new_task().set(true);
@@ -218,7 +209,7 @@ impl<'a> Locked<'a> {
         if self.rescues.add_thread() {
             // Begun under the lock, so that a shutdown finds no gap between the drop and its rescue.
             self.engine().cleanup().begin();
-            self.deferred.work().actions.push(Action::StartRescuer);
+            self.deferred.actions.push(Action::StartRescuer);
         }
         if self.rescues.may_grow(self.workers.size().threads) {
             let at = self.rescues.next_look();
@@ -304,7 +295,8 @@ impl Drop for Locked<'_> {
         }
         // Nothing tells us when the application gives its pool more threads.
         let workers = &self.state.workers;
-        if self.queue.has_grown() || workers.of(Source::Lent) == workers.size().threads {
+        let borrows_all = workers.of(Source::Lent) == workers.size().threads;
+        if borrows_all || self.queue.has_grown() || self.slots.has_grown() {
             self.request_upkeep();
         }
     }
@@ -329,34 +321,29 @@ impl DerefMut for Locked<'_> {
 impl Drop for Deferred<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(work) = &mut self.work {
-            work.run(self.engine);
+        if !self.actions.is_empty() {
+            self.run_actions();
+        }
+        if !self.user_code.is_empty() {
+            self.user_code.drain(..).for_each(UserCode::run);
         }
     }
 }
 
 impl Deferred<'_> {
-    fn work(&mut self) -> &mut Work {
-        self.work.get_or_insert_default()
-    }
-}
-
-impl Work {
-    fn run(&mut self, engine: &Arc<Engine>) {
+    fn run_actions(&mut self) {
+        let engine = self.engine;
         for action in self.actions.drain(..) {
             match action {
                 Action::Call(Call::Wake(unparker)) => _ = unparker.unpark(),
-                Action::Call(Call::Start(worker)) => {
-                    (engine.entry_points.start_worker)(engine, worker)
-                }
+                Action::Call(Call::Start(worker)) => workers::start::start_worker(engine, *worker),
                 Action::Wake(waker) => waker.wake(),
                 Action::WakeThreads(task) => task.wake(),
-                Action::StartRescuer => (engine.entry_points.start_rescuer)(engine),
+                Action::StartRescuer => rescuer::start(engine),
                 Action::SetAlarm(at) => {
                     timer::set(engine.id().pool, Arc::<Engine>::downgrade(engine), at);
                 }
             }
         }
-        self.user_code.drain(..).for_each(UserCode::run);
     }
 }

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::excuses::Excuses;
-use super::rayon::RayonThreads;
 use super::rescues::Rescues;
 use super::slots::Slots;
 use super::waiters::{IdleWaiters, Idleness, RoomWaiters};
-use super::workers::{Awaits, Size, Source, Workers};
-use crate::backend::Lender;
+use super::workers::{Size, Source, Workers};
+use crate::backend::{Lender, PoolThread};
 use crate::clock::Time;
 use crate::config::Plan;
 use crate::engine::queue::{Batch, Queue, Taken};
+use crate::engine::waits::excuse::Excuses;
+use crate::engine::waits::polled::Polled;
 use crate::error::RejectReason;
 use crate::job::KeyId;
 use crate::ledger::{Books, Ending, Entry, Period};
@@ -45,7 +45,9 @@ pub(crate) struct PoolState {
     pub(crate) plan: Plan,
     /// The application's threads, until the pool is over.
     pub(crate) lender: Option<Arc<dyn Lender>>,
-    pub(crate) rayon: RayonThreads,
+    /// A compute pool's rayon pool. Dropping it lets its threads exit, which they do together.
+    pub(crate) rayon: Option<Box<dyn Send>>,
+    pub(crate) rayon_threads: Vec<Arc<PoolThread>>,
     /// Callers who have started the pool's first thread, and have yet to queue their task.
     pub(crate) entering: usize,
 
@@ -58,6 +60,7 @@ pub(crate) struct PoolState {
     pub(crate) idle_waiters: IdleWaiters,
     pub(crate) close_waiters: BTreeMap<u64, std::task::Waker>,
     pub(crate) excuses: Excuses,
+    pub(crate) polled: Polled,
     pub(crate) rescues: Rescues,
 
     /// Keys of which the drain has dropped a task, and how. Their later tasks go the same way.
@@ -69,8 +72,8 @@ pub(crate) struct PoolState {
     /// When the timer thread has been asked to look next, and when the next upkeep is due.
     pub(super) alarm: Option<Time>,
     pub(super) upkeep: Option<Time>,
-    /// How many tasks had finished when a waiter was last told to look for a circle.
-    pub(super) finished_at_last_circle_check: u64,
+    /// A count of finished tasks, and when `time_without_progress` first saw it.
+    progress: Option<(u64, Time)>,
 }
 
 impl PoolState {
@@ -84,7 +87,8 @@ impl PoolState {
             workers: Workers::new(size(&plan, lender.as_deref())),
             plan,
             lender,
-            rayon: RayonThreads::default(),
+            rayon: None,
+            rayon_threads: Vec::new(),
             entering: 0,
             accepted: 0,
             rejected: BTreeMap::new(),
@@ -94,13 +98,14 @@ impl PoolState {
             idle_waiters: IdleWaiters::default(),
             close_waiters: BTreeMap::new(),
             excuses: Excuses::default(),
+            polled: Polled::default(),
             rescues: Rescues::default(),
             dropped_keys: BTreeMap::new(),
             dropped: Vec::new(),
             stopped_repeats: Taken::default(),
             alarm: None,
             upkeep: None,
-            finished_at_last_circle_check: 0,
+            progress: None,
         }
     }
 
@@ -172,7 +177,7 @@ impl PoolState {
     #[inline]
     pub(crate) fn room(&self) -> u64 {
         // A task that waits for the drain must not hold a place that the drain waits for.
-        let bound = self.bound().saturating_add(self.excuses.count(Awaits::Drain));
+        let bound = self.bound().saturating_add(self.excuses.count());
         if self.has_too_many_rescues() { 0 } else { bound.saturating_sub(self.unfinished()) }
     }
 
@@ -183,27 +188,26 @@ impl PoolState {
     pub(crate) fn is_idle(&self, idleness: Idleness) -> bool {
         let (rescues, rescues_done) = self.rescues.begun_and_done();
         let left = self.unfinished() + rescues - rescues_done;
-        let drain = self.excuses.count(Awaits::Drain);
+        let excused = self.excuses.count();
         match idleness {
             Idleness::Whole => left == 0,
             Idleness::ButForWaiters => {
-                self.queue.len() == 0 && left <= drain + self.excuses.count(Awaits::Idle)
+                self.queue.len() == 0 && left <= excused + self.idle_waiters.inside.all
             }
-            Idleness::Drained => left <= drain,
+            Idleness::Drained => left <= excused,
         }
     }
 
-    /// Whether tasks or rescues cannot start before the drain is over: those that wait for it
-    /// hold their keys, or every thread that is to be had.
-    pub(crate) fn is_blocked_by_drain(&self) -> bool {
-        let queued = self.queue.len();
-        let lacks_threads = self.workers.are_all_held() && self.excuses.count(Awaits::Idle) == 0;
-        let rescues = self.rescues.active();
-        let are_behind_keys = self.rescues.pending() > rescues;
-        let lacks_keys = queued == self.queue.keys().waiting()
-            && self.running() + rescues <= self.excuses.count(Awaits::Drain)
-            && !self.rescues.expects_batch();
-        queued > 0 && lacks_threads || (queued > 0 || are_behind_keys) && lacks_keys
+    /// How long no task has ended, counted from the first call that saw the last one's end.
+    pub(crate) fn time_without_progress(&mut self) -> Duration {
+        let (finished, now) = (self.finished(), Time::now());
+        match self.progress {
+            Some((seen, since)) if seen == finished => now.since(since),
+            _ => {
+                self.progress = Some((finished, now));
+                Duration::ZERO
+            }
+        }
     }
 
     #[cold]

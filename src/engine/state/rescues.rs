@@ -6,7 +6,7 @@ use std::mem;
 use std::time::Duration;
 
 use crate::clock::Time;
-use crate::job::{Task, TaskRef};
+use crate::job::TaskRef;
 
 /// How often the progress of rescues is looked at while some wait for a thread.
 const LOOK: Duration = Duration::from_millis(4);
@@ -18,8 +18,6 @@ const SLOW: u64 = 50;
 pub(crate) struct Rescues {
     /// Those whose turn has come. Others wait in the line of their key.
     due: VecDeque<TaskRef>,
-    /// Those that a thread has taken.
-    under_way: Vec<TaskRef>,
     booked: u64,
     returned: u64,
     /// Batches of dropped tasks, and those of them that have been searched for rescues.
@@ -28,8 +26,6 @@ pub(crate) struct Rescues {
     threads: usize,
     /// Threads beyond the first. It grows while rescues are slow.
     extra_threads: usize,
-    /// Threads whose rescue waits for the pool itself.
-    excused: usize,
     returned_at_last_look: u64,
     next_look: Option<Time>,
 }
@@ -39,16 +35,6 @@ impl Rescues {
     #[inline]
     pub(crate) fn pending(&self) -> u64 {
         self.booked - self.returned
-    }
-
-    /// Those that are due or under way. The other pending ones wait for their keys.
-    pub(crate) fn active(&self) -> u64 {
-        (self.due.len() + self.under_way.len()) as u64
-    }
-
-    /// Those that are under way, if each of them waits for the pool itself.
-    pub(crate) fn stalled(&self) -> &[TaskRef] {
-        if self.excused == self.under_way.len() { &self.under_way } else { &[] }
     }
 
     /// Two counts that only grow, and are equal if no rescue is to come.
@@ -64,8 +50,7 @@ impl Rescues {
         self.due.push_back(task);
     }
 
-    pub(crate) fn note_return(&mut self, task: &Task) {
-        self.under_way.retain(|other| !task.is(other));
+    pub(crate) fn note_return(&mut self) {
         self.returned += 1;
     }
 
@@ -90,9 +75,7 @@ impl Rescues {
         if self.due.capacity() > 8 * self.due.len().max(32) {
             self.due.shrink_to(2 * self.due.len());
         }
-        let task = self.due.pop_front()?;
-        self.under_way.push(task.clone());
-        Some(task)
+        self.due.pop_front()
     }
 
     pub(crate) fn threads(&self) -> usize {
@@ -106,7 +89,7 @@ impl Rescues {
 
     /// Counts one more thread, if one should be started.
     pub(crate) fn add_thread(&mut self) -> bool {
-        let is_wanted = self.threads <= self.extra_threads + self.excused;
+        let is_wanted = self.threads <= self.extra_threads;
         self.threads += usize::from(is_wanted);
         is_wanted
     }
@@ -114,14 +97,6 @@ impl Rescues {
     pub(crate) fn remove_thread(&mut self) {
         self.threads -= 1;
         self.extra_threads = 0;
-    }
-
-    pub(crate) fn note_excused(&mut self, is_excused: bool) {
-        self.excused = if is_excused { self.excused + 1 } else { self.excused - 1 };
-    }
-
-    pub(crate) fn excused(&self) -> u64 {
-        self.excused as u64
     }
 
     /// When to call `look_at_progress`, while rescues are due.

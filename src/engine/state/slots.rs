@@ -1,15 +1,13 @@
 //! The tasks that are running, each in a slot.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::task::Waker;
 use std::thread::Thread;
 use std::time::Duration;
-use std::{mem, ptr};
 
 use crossbeam_utils::CachePadded;
+use slab::Slab;
 
-use super::numbered::Numbered;
-use super::workers::Awaits;
 use crate::clock::Time;
 use crate::job::{CancelToken, Place, SlotId, TaskRef};
 use crate::ledger::Site;
@@ -39,10 +37,17 @@ pub(crate) struct Notes {
     pub(crate) was_warned_of: bool,
     /// Its handle has asked it to stop.
     pub(crate) is_cancelled: bool,
-    pub(crate) excuse: Option<Awaits>,
-    /// These two tell what the task has done from what an earlier task in its slot did.
-    pub(crate) has_pending_future: bool,
-    pub(crate) has_answered_probe: bool,
+    /// It waits for a drain, which therefore does not wait for it.
+    pub(crate) is_excused: bool,
+}
+
+impl Notes {
+    /// Notes with a new token, which are made before the pool is locked. A task without a handle can
+    /// only be cancelled by the `deadline`.
+    pub(crate) fn with_token(deadline: &CancelToken, has_handle: bool) -> Box<Self> {
+        let token = if has_handle { deadline.child() } else { deadline.clone() };
+        Box::new(Self { token: Some(token), ..Self::default() })
+    }
 }
 
 /// What was in a slot.
@@ -69,19 +74,26 @@ impl Slot {
         self.notes.as_ref()?.label.as_deref()
     }
 
-    pub(crate) fn excuse(&self) -> Option<Awaits> {
-        self.notes.as_ref()?.excuse
+    pub(crate) fn is_excused(&self) -> bool {
+        self.notes.as_ref().is_some_and(|notes| notes.is_excused)
     }
 
     pub(crate) fn notes(&mut self) -> &mut Notes {
         self.notes.get_or_insert_default()
     }
 
-    /// The running task's token. A plain closure can only be cancelled by the `deadline`.
-    pub(crate) fn token(&mut self, deadline: &CancelToken) -> CancelToken {
-        let has_handle = self.task.is_some();
-        let make = || if has_handle { deadline.child() } else { deadline.clone() };
-        self.notes().token.get_or_insert_with(make).clone()
+    pub(crate) fn token(&self) -> Option<&CancelToken> {
+        self.notes.as_ref()?.token.as_ref()
+    }
+
+    /// Takes over the label of `new`, and its token if the task has none yet.
+    pub(crate) fn add_notes(&mut self, new: Box<Notes>) {
+        let Some(notes) = &mut self.notes else {
+            self.notes = Some(new);
+            return;
+        };
+        notes.token = notes.token.take().or(new.token);
+        notes.label = new.label.or(notes.label.take());
     }
 
     pub(crate) fn set_thread(&mut self, thread: Thread) {
@@ -126,13 +138,8 @@ pub(crate) struct Slots {
     /// Each worker writes its own for each task.
     workers: Vec<CachePadded<WorkerSlot>>,
     /// Tasks that no worker runs: tracked futures, and those run by their caller or by a task that
-    /// waits for them. The oldest is first.
-    guests: Numbered<Slot>,
-    /// The guests that have a thread, or have been excused from a wait. They are few.
-    listed: BTreeSet<u64>,
-    /// The other guests, by the address of their call site. They may be a million, and the end of a
-    /// shutdown has no time to visit them.
-    unlisted: BTreeMap<usize, (Site, u64)>,
+    /// waits for them.
+    guests: Slab<Slot>,
 }
 
 impl Slots {
@@ -162,16 +169,10 @@ impl Slots {
         task: Option<&TaskRef>,
         thread: Option<Thread>,
     ) -> SlotId {
-        let number = self.guests.next_number();
-        if thread.is_some() || task.is_some() {
-            self.listed.insert(number);
-        } else {
-            self.unlisted.entry(ptr::from_ref(site).addr()).or_insert((site, 0)).1 += 1;
-        }
-        let mut slot = Slot { thread, ..Slot::default() };
-        slot.fill(SlotId::Guest(number), site, task);
-        self.guests.push(slot);
-        SlotId::Guest(number)
+        let entry = self.guests.vacant_entry();
+        let id = SlotId::Guest(entry.key());
+        entry.insert(Slot { thread, ..Slot::default() }).fill(id, site, task);
+        id
     }
 
     /// The slot must have no waker, since dropping one is user code.
@@ -179,49 +180,8 @@ impl Slots {
     pub(crate) fn vacate(&mut self, id: SlotId) -> Vacated {
         match id {
             SlotId::Worker(index) => self.workers[index].slot.vacate(),
-            SlotId::Guest(number) => self.vacate_guest(number),
+            SlotId::Guest(index) => self.guests.remove(index).vacate(),
         }
-    }
-
-    #[inline]
-    fn vacate_guest(&mut self, number: u64) -> Vacated {
-        let vacated = self.guests.get_mut(number).expect("it ends once").vacate();
-        self.guests.remove(number);
-        if !self.listed.remove(&number) {
-            self.uncount(vacated.site);
-        }
-        vacated
-    }
-
-    fn uncount(&mut self, site: Site) {
-        if let Some((_, count)) = self.unlisted.get_mut(&ptr::from_ref(site).addr()) {
-            *count -= 1;
-        }
-    }
-
-    /// Notes what the task in this slot, if there is one, is excused for.
-    pub(crate) fn set_excuse(&mut self, id: SlotId, excuse: Option<Awaits>) {
-        let Some(slot) = self.get(id) else { return };
-        slot.notes().excuse = excuse;
-        if let (SlotId::Guest(number), Some(site)) = (id, slot.site)
-            && self.listed.insert(number)
-        {
-            self.uncount(site);
-        }
-    }
-
-    /// All running tasks, but for the tracked futures that `unlisted` counts.
-    pub(crate) fn listed(&self) -> impl Iterator<Item = (SlotId, &Slot)> {
-        let workers = self.workers.iter().map(|worker| &worker.slot).enumerate();
-        let workers = workers.filter(|(_, slot)| slot.site.is_some());
-        let guests =
-            self.listed.iter().filter_map(|&it| Some((SlotId::Guest(it), self.guests.get(it)?)));
-        workers.map(|(index, slot)| (SlotId::Worker(index), slot)).chain(guests)
-    }
-
-    /// How many other tracked futures each call site has.
-    pub(crate) fn unlisted(&self) -> impl Iterator<Item = (Site, u64)> {
-        self.unlisted.values().copied().filter(|&(_, count)| count > 0)
     }
 
     pub(crate) fn has_guests(&self) -> bool {
@@ -232,37 +192,48 @@ impl Slots {
     pub(crate) fn get(&mut self, id: SlotId) -> Option<&mut Slot> {
         let slot = match id {
             SlotId::Worker(index) => self.workers.get_mut(index).map(|worker| &mut worker.slot),
-            SlotId::Guest(number) => self.guests.get_mut(number),
+            SlotId::Guest(index) => self.guests.get_mut(index),
         };
         slot.filter(|slot| slot.site.is_some())
     }
 
-    /// The running tasks from `first` on: those of the workers, and then the guests.
-    fn iter_from(&mut self, first: SlotId) -> impl Iterator<Item = (SlotId, &mut Slot)> {
-        let (first_worker, first_guest) = match first {
-            SlotId::Worker(index) => (index, 0),
-            SlotId::Guest(number) => (self.workers.len(), number),
-        };
-        let workers = self.workers.iter_mut().enumerate().skip(first_worker);
-        let workers = workers.map(|(index, worker)| (SlotId::Worker(index), &mut worker.slot));
-        let guests = self.guests.iter_from(first_guest);
-        let all = workers.chain(guests.map(|(number, slot)| (SlotId::Guest(number), slot)));
-        all.filter(|(_, slot)| slot.site.is_some())
+    /// The running tasks: those of the workers, and then the guests.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (SlotId, &Slot)> {
+        let workers = self.workers.iter().enumerate().filter(|(_, it)| it.slot.site.is_some());
+        let workers = workers.map(|(index, worker)| (SlotId::Worker(index), &worker.slot));
+        workers.chain(self.guests.iter().map(|(index, slot)| (SlotId::Guest(index), slot)))
     }
 
-    pub(crate) fn iter(&mut self) -> impl Iterator<Item = (SlotId, &mut Slot)> {
-        self.iter_from(SlotId::Worker(0))
-    }
-
-    /// Visits some running tasks from `first` on, for as long as `visit` returns true. If it has not
-    /// returned false, and there are more, this says where to go on.
+    /// Visits some guests from the `first` on, and says where to go on. The last batch also has the
+    /// workers' tasks.
     pub(crate) fn visit_batch(
         &mut self,
-        first: SlotId,
-        mut visit: impl FnMut(SlotId, &mut Slot) -> bool,
-    ) -> Option<SlotId> {
-        let mut slots = self.iter_from(first);
-        let goes_on = slots.by_ref().take(BATCH).all(|(id, slot)| visit(id, slot));
-        slots.next().filter(|_| goes_on).map(|(id, _)| id)
+        first: usize,
+        mut visit: impl FnMut(&mut Slot),
+    ) -> Option<usize> {
+        let (guests, end) = (self.guests.capacity(), first + BATCH);
+        for index in first..end.min(guests) {
+            if let Some(slot) = self.guests.get_mut(index) {
+                visit(slot);
+            }
+        }
+        if end < guests {
+            return Some(end);
+        }
+        let workers = self.workers.iter_mut().map(|worker| &mut worker.slot);
+        workers.filter(|slot| slot.site.is_some()).for_each(visit);
+        None
+    }
+
+    /// Whether `trim` has something to give back, now or when there are fewer guests.
+    #[inline]
+    pub(crate) fn has_grown(&self) -> bool {
+        self.guests.capacity() > BATCH
+    }
+
+    pub(crate) fn trim(&mut self) {
+        if self.guests.capacity() > 8 * self.guests.len().max(8) {
+            self.guests.shrink_to_fit();
+        }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Threads and futures are both here as wakers, under tickets that grow with the order of arrival.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::mem;
 use std::task::Waker;
 
@@ -30,8 +30,6 @@ pub(crate) enum Wakeup {
 #[derive(Default)]
 pub(crate) struct RoomWaiters {
     waiting: BTreeMap<Position, Wakeup>,
-    /// Those of `waiting` that are tasks themselves, and so may be a part of a circle of waits.
-    tasks: BTreeSet<Position>,
     /// How many threads, and how many futures, have been woken and have not come back yet.
     offers: [u64; 2],
 }
@@ -56,16 +54,12 @@ impl RoomWaiters {
         }
     }
 
-    pub(crate) fn join(&mut self, position: Position, wakeup: Wakeup, is_task: bool) {
+    pub(crate) fn join(&mut self, position: Position, wakeup: Wakeup) {
         self.waiting.insert(position, wakeup);
-        if is_task {
-            self.tasks.insert(position);
-        }
     }
 
     /// For a caller who has joined, and comes back. It gets its waker, unless that has been woken.
     pub(crate) fn leave(&mut self, position: Position) -> Option<Wakeup> {
-        self.tasks.remove(&position);
         let unwoken = self.waiting.remove(&position);
         if let (None, Some(offers)) = (&unwoken, self.offers_of(position.0)) {
             *offers = offers.saturating_sub(1);
@@ -79,20 +73,10 @@ impl RoomWaiters {
             return None;
         }
         let (&first, _) = self.waiting.range((line, 0)..=(line, u64::MAX)).next()?;
-        self.take(first)
-    }
-
-    /// The first task that waits, so that it can look for a circle again.
-    pub(crate) fn first_task(&mut self) -> Option<Wakeup> {
-        self.take(*self.tasks.first()?)
-    }
-
-    fn take(&mut self, position: Position) -> Option<Wakeup> {
-        self.tasks.remove(&position);
-        if let Some(offers) = self.offers_of(position.0) {
+        if let Some(offers) = self.offers_of(line) {
             *offers += 1;
         }
-        self.waiting.remove(&position)
+        self.waiting.remove(&first)
     }
 
     /// The keys that callers wait for. There may be repeats.
@@ -110,8 +94,7 @@ impl RoomWaiters {
 
     /// Takes out everybody, with no walk of what may be a million.
     pub(crate) fn dismiss(&mut self) -> impl Iterator<Item = Wakeup> + Send + use<> {
-        let Self { waiting, tasks, .. } = mem::take(self);
-        waiting.into_values().chain(tasks.into_iter().filter_map(|_| None))
+        mem::take(self).waiting.into_values()
     }
 }
 
@@ -133,28 +116,42 @@ impl Idleness {
 /// They are all threads. A waiter whose ticket is gone has been released, even if the pool is busy
 /// again by the time that it wakes.
 #[derive(Default)]
-pub(crate) struct IdleWaiters([BTreeMap<u64, Waker>; 3]);
+pub(crate) struct IdleWaiters {
+    by_idleness: [BTreeMap<u64, Waker>; 3],
+    pub(crate) inside: WaitingInside,
+}
+
+/// How many of the pool's own tasks and rescues wait for it to be idle.
+#[derive(Default)]
+pub(crate) struct WaitingInside {
+    pub(crate) all: u64,
+    /// Those of them whose wait has no time limit.
+    pub(crate) untimed: u64,
+}
 
 impl IdleWaiters {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.iter().all(BTreeMap::is_empty)
+        self.by_idleness.iter().all(BTreeMap::is_empty)
     }
 
     pub(crate) fn join(&mut self, idleness: Idleness, ticket: u64, waker: Waker) {
-        self.0[idleness as usize].insert(ticket, waker);
+        self.by_idleness[idleness as usize].insert(ticket, waker);
     }
 
     pub(crate) fn is_waiting(&self, idleness: Idleness, ticket: u64) -> bool {
-        self.0[idleness as usize].contains_key(&ticket)
+        self.by_idleness[idleness as usize].contains_key(&ticket)
     }
 
     /// True if the waiter had not been released.
     pub(crate) fn leave(&mut self, idleness: Idleness, ticket: u64) -> bool {
-        self.0[idleness as usize].remove(&ticket).is_some()
+        self.by_idleness[idleness as usize].remove(&ticket).is_some()
     }
 
     pub(crate) fn release(&mut self, idleness: Idleness) -> impl Iterator<Item = Waker> + use<> {
-        mem::take(&mut self.0[idleness as usize]).into_values()
+        if idleness == Idleness::ButForWaiters {
+            self.inside = WaitingInside::default();
+        }
+        mem::take(&mut self.by_idleness[idleness as usize]).into_values()
     }
 }

@@ -30,8 +30,6 @@ const MAX_STAND_INS: usize = 128;
 pub(crate) enum Role {
     /// Its thread runs the user's start hook, which may take any time.
     Starting,
-    /// Its start hook has panicked and is being tried again, or waits for the pool itself.
-    Failed,
     /// It is awake, or has been woken, and will look at the queue soon.
     Searching,
     /// It runs user code, and looks at the queue after that.
@@ -47,15 +45,6 @@ pub(crate) enum Source {
     Rayon,
     /// A thread of an adopted pool, for one short turn.
     Lent,
-}
-
-/// Why a task that holds a thread does not count against the limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Awaits {
-    /// The end of a drain. It is as good as over, so another task takes its place.
-    Drain,
-    /// An idle pool. It will go on, so another takes its place only if none could run otherwise.
-    Idle,
 }
 
 struct Worker {
@@ -95,7 +84,7 @@ pub(crate) struct Workers {
     size: Size,
     all: Slab<Worker>,
     /// How many have each `Role`, and each `Source`.
-    in_role: [usize; 5],
+    in_role: [usize; 4],
     from_source: [usize; 3],
     /// The last is woken first: its cache is warm, and the others can retire.
     asleep: Vec<usize>,
@@ -107,12 +96,17 @@ pub(crate) struct Workers {
     polling: usize,
     /// Windows of tiny tasks, less a penalty for each other window.
     credit: u32,
-    /// Threads held by tasks that wait for the pool itself, by `Awaits`.
-    held: [usize; 2],
+    /// Workers whose task waits for the drain. It is as good as over, so each gets a *stand-in*: a
+    /// thread past the limit.
+    pub(crate) held_for_drain: usize,
+    /// Workers whose task waits for an idle pool. It will go on, so there is a stand-in only if no task
+    /// could run otherwise.
+    pub(crate) held_for_idle: usize,
     /// Whether any of `all` is known to have got its thread.
     has_thread: bool,
     has_ever_had_thread: bool,
-    /// The system has refused a thread, and is not asked again before the next upkeep.
+    /// The system has refused a thread, or a start hook has panicked. No thread is started before the
+    /// next upkeep.
     was_refused: bool,
     /// Threads that are not, or no longer, those of a worker. A shutdown waits for them too.
     other_threads: Vec<Arc<PoolThread>>,
@@ -124,14 +118,15 @@ impl Workers {
             solo: None,
             size,
             all: Slab::new(),
-            in_role: [0; 5],
+            in_role: [0; 4],
             from_source: [0; 3],
             asleep: Vec::new(),
             watcher: None,
             has_spinner: false,
             polling: 0,
             credit: 0,
-            held: [0; 2],
+            held_for_drain: 0,
+            held_for_idle: 0,
             has_thread: false,
             has_ever_had_thread: false,
             was_refused: false,
@@ -181,35 +176,29 @@ impl Workers {
     /// The most workers that may run tasks at once.
     #[inline]
     fn limit(&self) -> usize {
-        let [drain, idle] = self.held;
-        let wanted = self.size.threads.saturating_add(drain).max(drain + idle + 1);
+        let wanted = self.size.threads.saturating_add(self.held_for_drain).max(self.held() + 1);
         wanted.min(self.size.threads.saturating_add(MAX_STAND_INS))
     }
 
     /// Whether tasks that wait for the pool itself hold every thread that it may ever have.
     pub(crate) fn are_all_held(&self) -> bool {
-        self.held.iter().sum::<usize>() >= self.limit()
+        self.held() >= self.limit()
     }
 
-    pub(crate) fn held(&self, awaits: Awaits) -> usize {
-        self.held[awaits as usize]
-    }
-
-    pub(crate) fn hold(&mut self, awaits: Awaits) {
-        self.held[awaits as usize] += 1;
-    }
-
-    pub(crate) fn release(&mut self, awaits: Awaits) {
-        self.held[awaits as usize] -= 1;
+    /// How many workers' tasks wait for the pool itself.
+    #[inline]
+    pub(crate) fn held(&self) -> usize {
+        self.held_for_drain + self.held_for_idle
     }
 
     /// Whether there are more workers from `source` than there may be.
     #[inline]
     pub(crate) fn has_too_many(&self, source: Source) -> bool {
-        match source == self.size.source {
-            true if source == Source::Own => self.len() > self.limit(),
-            true => self.of(source) > self.size.threads,
-            false => self.of(source) > self.limit() - self.size.threads,
+        match (source, self.size.source) {
+            (Source::Own, Source::Lent) => self.of(source) > self.limit() - self.size.threads,
+            // In a compute pool, these also replace rayon's threads whose start hook has panicked.
+            (Source::Own, _) => self.len() > self.limit(),
+            (Source::Rayon | Source::Lent, _) => self.of(source) > self.size.threads,
         }
     }
 
@@ -222,7 +211,7 @@ impl Workers {
     /// How many threads could start a task without waiting for another task to end.
     pub(crate) fn free(&self) -> usize {
         let possible = if self.was_refused { self.len().min(self.limit()) } else { self.limit() };
-        possible.saturating_sub(self.count(Role::Working) + self.count(Role::Failed))
+        possible.saturating_sub(self.count(Role::Working))
     }
 
     /// How many searchers are enough, however many tasks are ready.
@@ -270,18 +259,17 @@ impl Workers {
             self.set_role(index, Role::Searching);
             return Some(Call::Wake(self.all[index].unparker.clone()));
         }
-        let is_short = searching + self.count(Role::Starting) < ready;
+        if searching + self.count(Role::Starting) >= ready {
+            return None;
+        }
         let borrows = self.size.source == Source::Lent && self.of(Source::Lent) < self.size.threads;
-        is_short.then(|| Call::Start(self.add(if borrows { Source::Lent } else { Source::Own })))
+        Some(Call::Start(self.add(if borrows { Source::Lent } else { Source::Own })))
     }
 
     /// How many tasks may be added to these `ready` ones before `next_call` would give a worker.
     #[inline]
     pub(crate) fn allowance(&self, ready: usize) -> u64 {
-        match self.could_call() {
-            true => self.searching().saturating_sub(ready) as u64,
-            false => u64::MAX,
-        }
+        if self.could_call() { self.searching().saturating_sub(ready) as u64 } else { u64::MAX }
     }
 
     #[cold]
@@ -345,13 +333,6 @@ impl Workers {
         }
     }
 
-    /// Counts on this worker no more, if it is still in its start hook.
-    pub(crate) fn give_up_on_start(&mut self, index: usize) {
-        if self.all.get(index).is_some_and(|worker| worker.role == Role::Starting) {
-            self.set_role(index, Role::Failed);
-        }
-    }
-
     pub(crate) fn sleepers(&self) -> impl Iterator<Item = Unparker> {
         self.asleep.iter().map(|&index| self.all[index].unparker.clone())
     }
@@ -384,7 +365,9 @@ impl Workers {
 
     /// Makes this sleeper the watcher, if one is needed. If it is that, gives the solo worker.
     pub(crate) fn watch(&mut self, index: usize) -> Option<usize> {
-        self.solo.filter(|_| *self.watcher.get_or_insert(index) == index)
+        let solo = self.solo?;
+        let watcher = *self.watcher.get_or_insert(index);
+        (watcher == index).then_some(solo)
     }
 
     /// Makes a worker that is starting a task the solo worker, if there should be one.
@@ -398,15 +381,17 @@ impl Workers {
     /// Notes how a window of this worker's tasks went. True if there is no solo worker any more, so
     /// that others may have to be called.
     pub(crate) fn note_window(&mut self, index: usize, were_tiny: bool) -> bool {
-        let credit = match were_tiny {
-            true => (self.credit + 1).min(2 * WINDOWS_BEFORE_SOLO),
-            false => self.credit.saturating_sub(WINDOWS_BEFORE_SOLO.div_ceil(2)),
+        let credit = if were_tiny {
+            (self.credit + 1).min(2 * WINDOWS_BEFORE_SOLO)
+        } else {
+            self.credit.saturating_sub(WINDOWS_BEFORE_SOLO.div_ceil(2))
         };
+        // Other workers read this cache line, so it is written only when it changes.
         if credit != self.credit {
             self.credit = credit;
         }
         self.offer_solo(index);
-        self.solo.take_if(|_| credit < WINDOWS_BEFORE_SOLO).is_some()
+        credit < WINDOWS_BEFORE_SOLO && self.solo.take().is_some()
     }
 
     fn leave_solo(&mut self, index: usize) {

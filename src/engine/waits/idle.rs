@@ -1,231 +1,95 @@
-//! Waiting for a whole pool, to be idle or to be drained. A task that does so from inside the pool
-//! is excused from the wait, and a stand-in thread runs the tasks that are queued behind it.
+//! Waiting for a pool to be idle.
+//!
+//! A task of that pool does not wait for itself. If its wait has no time limit, a stand-in thread runs
+//! the tasks behind it. A wait with a limit gets none: the task may go on at any moment, and would then
+//! run beside the stand-in, past the pool's limit on threads.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
-use super::circles::{self, Goal, Pools, Waiting};
-use super::pieces::OwnerSearch;
-use crate::backend::{JoinExcuse, PoolThread};
-use crate::engine::destructors;
-use crate::engine::running::context::{self, Activity};
-use crate::engine::state::{Awaits, Condition, Engine, Idleness, Locked, UserCode, Wakeup};
+use super::block;
+use crate::engine::running::context::Activity;
+use crate::engine::state::{Engine, Idleness, Locked};
 use crate::job::SlotId;
-use crate::spare;
-use crate::sync::{block_on, unique_id};
+use crate::sync::{self, unique_id};
 
-/// Excuses what this thread is doing from a wait for its pools, until this is dropped.
-#[must_use]
-pub(crate) struct BlockedOnPool {
-    excused: Vec<Excused>,
-    condition: Option<Arc<Condition>>,
-    /// Threads that cannot exit before this one goes on.
-    _threads: Vec<JoinExcuse>,
-    /// A wait for a drain, through which the tasks that wait for this one are excused too.
-    waiting: Option<Waiting>,
-    /// For a stolen piece, whose task is excused once it has been found.
-    _owner_search: Option<Arc<OwnerSearch>>,
-}
-
-struct Excused {
-    engine: Arc<Engine>,
-    activity: Activity,
-    awaits: Awaits,
-    condition: Option<Arc<Condition>>,
-    /// Whether the pool would otherwise wait for it.
-    is_counted: bool,
-    holds_thread: bool,
-}
-
-impl BlockedOnPool {
-    pub(crate) fn for_every_drain() -> Self {
-        Self::for_drain_of(Pools::All)
-    }
-
-    pub(crate) fn for_drain_of(pools: Pools) -> Self {
-        Self::for_drain_while(pools, None)
-    }
-
-    /// With a `condition`, the thread does not wait for the drain itself.
-    pub(super) fn for_drain_while(pools: Pools, condition: Option<Condition>) -> Self {
-        destructors::excuse_current();
-        let mut activities = context::activities();
-        let innermost = activities.first().map(|(engine, _)| Arc::clone(engine));
-        activities.retain(|(engine, _)| pools.contains(engine.id()));
-        // A pool's thread has no home while it is in its start hook.
-        let is_drained = context::home().is_none_or(|home| pools.contains(home));
-        let own = PoolThread::current().filter(|_| is_drained);
-        let foreign = activities.iter().find(|(_, activity)| *activity == Activity::Foreign);
-        let rayon = foreign.and_then(|(it, _)| Some((it, it.state().lock().rayon.of_caller()?)));
-        // Rayon's threads exit together.
-        let with_own = rayon.iter().flat_map(|(_, (_, threads))| threads.iter().cloned());
-        let threads = with_own.chain(own).map(PoolThread::excuse).collect();
-
-        let cause = Arc::default();
-        let stolen_from = rayon.filter(|_| context::foreign_to().is_some());
-        let owner_search = stolen_from.map(|(engine, (key, _))| {
-            let lasts = || Condition { tasks: Vec::new(), cause: Arc::downgrade(&cause) };
-            let (pool, condition) = (Arc::clone(engine), condition.clone().unwrap_or_else(lasts));
-            let wait = move || Self::wait_while(&pool, pools, condition.clone());
-            OwnerSearch::start(Arc::clone(engine), key, wait)
-        });
-        activities.retain(|(_, activity)| *activity != Activity::Foreign);
-        let mut blocked = Self::new(Awaits::Drain, condition.map(Arc::new), activities, threads);
-        let goal = Goal::Drain(pools, cause);
-        blocked.waiting = innermost.and_then(|it| Waiting::begin(&it, goal, Waker::noop()));
-        blocked._owner_search = owner_search;
-        blocked.excused.iter().for_each(Excused::wake_future);
-        blocked
-    }
-
-    /// Waits, excused from the drain of these pools, until `condition` has lapsed.
-    fn wait_while(engine: &Engine, pools: Pools, condition: Condition) {
-        let blocked = Self::for_drain_while(pools, Some(condition));
-        let poll = |_: &Waker| if blocked.has_lapsed() { Poll::Ready(()) } else { Poll::Pending };
-        circles::block_on(engine, poll);
-    }
-
-    pub(super) fn has_lapsed(&self) -> bool {
-        self.condition.as_deref().is_some_and(Condition::has_lapsed)
-    }
-
-    fn new(
-        awaits: Awaits,
-        condition: Option<Arc<Condition>>,
-        activities: Vec<(Arc<Engine>, Activity)>,
-        threads: Vec<JoinExcuse>,
-    ) -> Self {
-        let excuse =
-            |(engine, activity)| Excused::begin(engine, activity, awaits, condition.clone());
-        Self {
-            excused: activities.into_iter().filter_map(excuse).collect(),
-            condition,
-            _threads: threads,
-            waiting: None,
-            _owner_search: None,
-        }
-    }
-}
-
-impl Drop for BlockedOnPool {
-    fn drop(&mut self) {
-        self.waiting = None;
-        for excused in self.excused.iter().filter(|it| !it.engine.is_forked()) {
-            excused.apply(Locked::new(&excused.engine), false);
-        }
-    }
-}
-
-impl Excused {
-    /// `None` if the task is excused already.
-    fn begin(
-        engine: Arc<Engine>,
-        activity: Activity,
-        awaits: Awaits,
-        condition: Option<Arc<Condition>>,
-    ) -> Option<Self> {
-        let own = Arc::clone(&engine);
-        let mut locked = Locked::new(&own);
-        let (is_counted, holds_thread) = match activity {
-            // Between two tasks, a worker runs wakers, destructors and rayon's jobs.
-            Activity::Task(id) => match locked.slots.get(id) {
-                Some(slot) if slot.excuse().is_some() => return None,
-                slot => (slot.is_some(), matches!(id, SlotId::Worker(_))),
-            },
-            // A stolen piece stands for its task, which is waiting for it.
-            Activity::Foreign => (true, true),
-            Activity::Rescue => (true, false),
-        };
-        let excused = Self { engine, activity, awaits, condition, is_counted, holds_thread };
-        excused.apply(locked, true);
-        Some(excused)
-    }
-
-    /// Has a future that awaits this task look for a circle again, as a waiting thread does by itself.
-    fn wake_future(&self) {
-        let Activity::Task(id) = self.activity else { return };
-        let task = self.engine.state().lock().slots.get(id).and_then(|slot| slot.task().cloned());
-        if let Some(waker) = task.and_then(|task| task.take_waker()) {
-            spare::run(move || UserCode::Wake(Wakeup::Future(waker)).run());
-        }
-    }
-
-    fn apply(&self, mut locked: Locked<'_>, is_excused: bool) {
-        let (awaits, condition) = (self.awaits, self.condition.as_ref());
-        match (self.is_counted, is_excused) {
-            (true, true) => locked.excuses.begin(awaits, condition),
-            (true, false) => locked.excuses.end(awaits, condition),
-            (false, _) => {}
-        }
-        match self.activity {
-            Activity::Task(id) => locked.slots.set_excuse(id, is_excused.then_some(awaits)),
-            Activity::Rescue => {
-                locked.rescues.note_excused(is_excused);
-                let cleanup = self.engine.cleanup();
-                if is_excused { cleanup.end() } else { cleanup.begin() }
-            }
-            Activity::Foreign => {}
-        }
-        if let (Activity::Task(SlotId::Worker(index)), true) = (self.activity, is_excused) {
-            locked.workers.give_up_on_start(index);
-        }
-        if self.holds_thread && is_excused {
-            locked.workers.hold(awaits);
-            locked.workers.end_solo();
-        } else if self.holds_thread {
-            locked.workers.release(awaits);
-            locked.wake_sleepers();
-        }
-        // An excuse makes room, and the caller of a shutdown must not be held up by a future's waker.
-        spare::run_all(locked.unlock_and_take_user_code(), UserCode::run);
-    }
-}
-
-/// True if the pool was idle at some moment by `until`. False also if the wait could never end.
+/// True if the pool was idle at some moment by `until`. False also if no stand-in was to be had.
 pub(crate) fn wait_idle(engine: &Arc<Engine>, until: Option<Instant>) -> bool {
-    if engine.is_forked() {
-        return true;
-    }
     engine.give_way();
-    let mut activities = context::activities();
-    activities.retain(|(other, _)| other.id() == engine.id());
-    // All of rayon's threads have this frame, but it stands for a task only on those that steal pieces.
-    if context::foreign_to().is_none() {
-        activities.retain(|(_, activity)| *activity != Activity::Foreign);
-    }
-    let idleness = if activities.is_empty() { Idleness::Whole } else { Idleness::ButForWaiters };
-    let _blocked = BlockedOnPool::new(Awaits::Idle, None, activities, Vec::new());
+    let holds = block::holds().into_iter().filter(|&(pool, _)| pool == engine.id());
+    let inside: Vec<_> = holds.map(|(_, activity)| activity).collect();
+    let idleness = if inside.is_empty() { Idleness::Whole } else { Idleness::ButForWaiters };
 
-    let (ticket, mut has_joined) = (unique_id(), false);
-    let mut poll = |waker: &Waker| {
+    let (ticket, mut share) = (unique_id(), None);
+    let poll = |waker: &Waker| {
         let mut locked = Locked::new(engine);
-        if std::mem::replace(&mut has_joined, true) {
-            let is_released = !locked.idle_waiters.is_waiting(idleness, ticket);
-            return if is_released { Poll::Ready(()) } else { Poll::Pending };
-        }
-        locked.idle_waiters.join(idleness, ticket, waker.clone());
-        // With no stand-in to be had, this task must end for those behind it to run.
-        let is_in_the_way = idleness == Idleness::ButForWaiters && locked.workers.are_all_held();
-        locked.wake_waiters();
-        let is_released = !locked.idle_waiters.is_waiting(idleness, ticket);
-        if is_released || is_in_the_way { Poll::Ready(()) } else { Poll::Pending }
-    };
-    if until.is_some() {
-        block_on(until, poll);
-    } else {
-        let mut waiting: Option<Waiting> = None;
-        circles::block_on(engine, |waker| {
-            if waiting.take().and_then(Waiting::end).is_some() || poll(waker).is_ready() {
+        if share.is_none() {
+            share = Some(Share::add(&mut locked, &inside, until.is_none()));
+            locked.idle_waiters.join(idleness, ticket, waker.clone());
+            locked.wake_waiters();
+            // With no stand-in to be had, this task must end for those behind it to run.
+            if until.is_none() && !inside.is_empty() && locked.workers.are_all_held() {
                 return Poll::Ready(());
             }
-            waiting = Waiting::begin(engine, Goal::Idle, waker);
-            if waiting.as_ref().is_some_and(Waiting::has_remedy) {
-                Poll::Ready(())
-            } else {
-                Poll::Pending
-            }
-        });
+        }
+        if locked.idle_waiters.is_waiting(idleness, ticket) {
+            Poll::Pending
+        } else {
+            Poll::Ready(())
+        }
+    };
+    match until {
+        Some(_) => _ = sync::block_on(until, poll),
+        None => block::block_on(engine, false, poll),
     }
-    !Locked::new(engine).idle_waiters.leave(idleness, ticket)
+
+    // Whoever releases the waiters takes back the shares of all of them.
+    let mut locked = Locked::new(engine);
+    let was_released = !locked.idle_waiters.leave(idleness, ticket);
+    if !was_released && let Some(share) = share {
+        share.take_back(&mut locked);
+    }
+    was_released
+}
+
+/// What one waiter has added to the pool's counts of those that wait inside it.
+struct Share {
+    tasks: u64,
+    untimed_tasks: u64,
+    threads: usize,
+}
+
+impl Share {
+    fn add(locked: &mut Locked<'_>, inside: &[Activity], is_untimed: bool) -> Self {
+        let (mut tasks, mut threads) = (0, 0);
+        for &activity in inside {
+            let (is_counted, holds_thread) = match activity {
+                // A worker's slot is empty between two tasks.
+                Activity::Task(id) => {
+                    (locked.slots.get(id).is_some(), matches!(id, SlotId::Worker(_)))
+                }
+                // The task of a stolen piece cannot end before the piece has.
+                Activity::Foreign => (true, true),
+                Activity::Rescue => (true, false),
+            };
+            tasks += u64::from(is_counted);
+            threads += usize::from(holds_thread && is_untimed);
+        }
+        let share = Self { tasks, untimed_tasks: if is_untimed { tasks } else { 0 }, threads };
+        locked.idle_waiters.inside.all += share.tasks;
+        locked.idle_waiters.inside.untimed += share.untimed_tasks;
+        locked.workers.held_for_idle += share.threads;
+        if !inside.is_empty() {
+            // This worker is about to wait, so the queue must not be left to it alone.
+            locked.workers.end_solo();
+        }
+        share
+    }
+
+    fn take_back(self, locked: &mut Locked<'_>) {
+        locked.idle_waiters.inside.all -= self.tasks;
+        locked.idle_waiters.inside.untimed -= self.untimed_tasks;
+        locked.workers.held_for_idle -= self.threads;
+    }
 }

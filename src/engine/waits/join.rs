@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::circles::{self, Goal, Kind, Remedy, Waiting};
-use super::evidence::Evidence;
-use super::graph::Look;
-use super::idle::BlockedOnPool;
+use super::block::block_for;
+use super::graph::{Goal, Remedy};
 use crate::engine::end;
-use crate::engine::running::{context, guest};
-use crate::engine::state::{Condition, Engine, Locked};
+use crate::engine::running::context;
+use crate::engine::state::{Engine, Locked, Notes};
+use crate::engine::workers::extra;
 use crate::job::{Callback, Place, Resolution, Task, TaskRef};
 use crate::ledger::Ending;
 use crate::sync::{Spinner, local};
@@ -20,7 +19,7 @@ use crate::sync::{Spinner, local};
 const SPIN: Duration = Duration::from_micros(40);
 
 /// How long a waiter counts on a worker that is looking for its part of a broadcast.
-const POLL_PATIENCE: Duration = Duration::from_millis(100);
+pub(super) const POLL_PATIENCE: Duration = Duration::from_millis(100);
 
 local! {
     static SPINNER: Cell<Spinner> = Cell::new(Spinner::new());
@@ -57,26 +56,30 @@ pub(crate) fn wait_until(engine: &Engine, task: &Task, until: Option<Instant>) -
 /// Waits until the handle has resolved.
 #[inline]
 pub(crate) fn wait(engine: &Arc<Engine>, task: &TaskRef) -> Result<(), Deadlock> {
-    if is_finished(engine, task) { Ok(()) } else { wait_for_unfinished(engine, task, Kind::Thread) }
+    if is_finished(engine, task) { Ok(()) } else { wait_for_unfinished(engine, task, true) }
 }
 
 /// The same for the end of a scope. If it is in a circle, another waiter has to give up.
 #[inline]
 pub(crate) fn wait_for_scoped(engine: &Arc<Engine>, task: &TaskRef) {
     if !is_finished(engine, task) {
-        let waited = wait_for_unfinished(engine, task, Kind::Scope);
+        let waited = wait_for_unfinished(engine, task, false);
         debug_assert!(waited.is_ok(), "a scope is never told to give up");
     }
 }
 
-fn wait_for_unfinished(engine: &Arc<Engine>, task: &TaskRef, kind: Kind) -> Result<(), Deadlock> {
+fn wait_for_unfinished(
+    engine: &Arc<Engine>,
+    task: &TaskRef,
+    may_fail: bool,
+) -> Result<(), Deadlock> {
     let tasks = std::slice::from_ref(task);
     engine.new_waiter().update(true);
-    help(engine, tasks, None);
+    help(engine, tasks, false);
     if task.is_resolved() || spin(SPIN, || task.is_resolved()) {
         return Ok(());
     }
-    wait_as(kind, engine, tasks, task.waiter())
+    block(engine, tasks, may_fail, task.waiter())
 }
 
 /// Waits until `poll` is ready, which it is at the latest when one of `tasks` has ended.
@@ -85,150 +88,109 @@ pub(crate) fn wait_for_any<T>(
     tasks: &[TaskRef],
     poll: impl FnMut(&Waker) -> Poll<T>,
 ) -> Result<T, Deadlock> {
-    wait_as(Kind::Thread, engine, tasks, poll)
+    block(engine, tasks, true, poll)
 }
 
-fn wait_as<T>(
-    kind: Kind,
+fn block<T>(
     engine: &Arc<Engine>,
     tasks: &[TaskRef],
+    may_fail: bool,
     mut poll: impl FnMut(&Waker) -> Poll<T>,
 ) -> Result<T, Deadlock> {
-    let (mut waiting, mut excuse) = (None::<Waiting>, None);
-    let began = Instant::now();
-    circles::block_on(engine, |waker| {
+    let (began, goal) = (Instant::now(), || Goal::Task { tasks: tasks.to_vec(), may_fail });
+    block_for(engine, goal, |waker, remedy| {
+        match remedy {
+            Some(Remedy::Run(pool, task)) => _ = run_if_ready(Locked::new(&pool), &task),
+            Some(Remedy::Fail(Some(task))) => _ = withdraw(engine, &task),
+            Some(Remedy::Fail(None)) => return Poll::Ready(Err(Deadlock)),
+            Some(Remedy::Enter) | None => {}
+        }
         loop {
-            let had_waited = waiting.is_some();
-            let remedy = waiting.take().and_then(Waiting::end);
-            let look = if had_waited && remedy.is_none() { Look::Again } else { Look::First };
-            match remedy {
-                Some(Remedy::Run(engine, task)) => {
-                    run_if_ready(Locked::new(&engine), &task, guest::run_awaited);
-                }
-                Some(Remedy::Excuse(pools, cause)) => {
-                    let condition = Condition { tasks: tasks.to_vec(), cause };
-                    excuse = Some(BlockedOnPool::for_drain_while(pools, Some(condition)));
-                }
-                Some(Remedy::Withdraw(task)) => _ = withdraw(engine, &task),
-                Some(Remedy::GiveUp) => return Poll::Ready(Err(Deadlock)),
-                Some(Remedy::Confirm | Remedy::Enter | Remedy::Return) | None => {}
-            }
             if let Poll::Ready(result) = poll(waker) {
                 return Poll::Ready(Ok(result));
             }
-            excuse.take_if(|excuse| excuse.has_lapsed());
-            if excuse.is_some() {
-                return Poll::Pending;
-            }
-            if help(engine, tasks, Some(began)) {
-                continue;
-            }
-            waiting = Waiting::enter(engine, Goal::Task(tasks.to_vec()), waker, kind, look);
-            if !waiting.as_ref().is_some_and(Waiting::has_remedy) {
+            if !help(engine, tasks, began.elapsed() >= POLL_PATIENCE) {
                 return Poll::Pending;
             }
         }
     })
 }
 
-/// The wait of a future that a task polls, for instance with an executor's `block_on`.
-#[derive(Default)]
-pub(crate) struct Awaiting(Option<Box<(Waiting, Evidence)>>);
-
-impl Awaiting {
-    /// Comes after each poll of a handle that is still pending.
-    pub(crate) fn renew(
-        &mut self,
-        engine: &Arc<Engine>,
-        task: TaskRef,
-        waker: &Waker,
-    ) -> Result<(), Deadlock> {
-        let (remedy, evidence) = self.0.take().map(|it| (it.0.end(), it.1)).unzip();
-        if !context::works_for(|_| true) {
-            return Ok(());
-        }
-        let mut evidence = evidence.unwrap_or_else(Evidence::new);
-        let enter = |evidence, look| {
-            let goal = Goal::Task(vec![task.clone()]);
-            Waiting::enter(engine, goal, waker, Kind::Future(evidence), look)
-        };
-        let remedy = remedy.flatten().and_then(|remedy| {
-            evidence.confirm();
-            // The handle may have lain unused since the remedy was given, or have gone to another task.
-            match remedy {
-                Remedy::Confirm => None,
-                _ => enter(evidence, Look::BeforeRemedy)?.end(),
-            }
-        });
-        match remedy {
-            Some(Remedy::Run(engine, task)) => {
-                // This thread is inside an executor, which the task might want to enter too.
-                run_if_ready(Locked::new(&engine), &task, guest::run_on_new_thread);
-            }
-            Some(Remedy::Withdraw(task)) => _ = withdraw(engine, &task),
-            // A task may do other work beside this future, which an excuse would lose in silence.
-            Some(Remedy::GiveUp | Remedy::Excuse(..)) => return Err(Deadlock),
-            Some(Remedy::Confirm | Remedy::Enter | Remedy::Return) | None => {}
-        }
-        self.0 = enter(evidence, Look::First).map(|waiting| Box::new((waiting, evidence)));
-        // The remedy is left to the next poll, since a single poll is only a look.
-        if self.0.as_ref().is_some_and(|it| it.0.has_remedy()) {
-            waker.wake_by_ref();
-        }
-        Ok(())
-    }
-}
-
 /// On one of the pool's own threads, runs one of `tasks` if no other thread is free to. The waiter's
 /// thread would be idle otherwise, so the limit on threads holds. True if it started one.
-fn help(engine: &Arc<Engine>, tasks: &[TaskRef], waiting_since: Option<Instant>) -> bool {
+pub(super) fn help(engine: &Arc<Engine>, tasks: &[TaskRef], has_waited_long: bool) -> bool {
     if context::home() != Some(engine.id()) {
         return false;
     }
     let mut locked = Locked::new(engine);
     // This worker is about to wait, so the queue must not be left to it alone.
     locked.workers.end_solo();
-    let ready = tasks.iter().find(|task| matches!(task.place(), Place::Ready(_)));
-    let has_lasted = || waiting_since.is_some_and(|it| it.elapsed() >= POLL_PATIENCE);
-    let is_needed =
-        locked.workers.free() == 0 && (!locked.workers.is_any_polling() || has_lasted());
-    ready.filter(|_| is_needed).is_some_and(|task| run_if_ready(locked, task, guest::run_awaited))
+    let is_about_to_be_free = locked.workers.is_any_polling() && !has_waited_long;
+    locked.workers.free() == 0 && !is_about_to_be_free && run_first_ready(locked, tasks)
 }
 
-fn run_if_ready(mut locked: Locked<'_>, task: &Task, run: fn(Locked<'_>, TaskRef)) -> bool {
-    let is_ready = matches!(task.place(), Place::Ready(_)) && locked.startable() > 0;
-    let task = is_ready.then(|| locked.queue.remove(task)).flatten();
-    task.map(|task| run(locked, task)).is_some()
+/// Runs one of `tasks`, or the task that holds its key. False if none of those is ready.
+pub(super) fn run_first_ready(locked: Locked<'_>, tasks: &[TaskRef]) -> bool {
+    let ready = tasks.iter().find_map(|task| {
+        let first = match (task.place(), task.key()) {
+            (Place::BehindKey(_), Some(key)) => locked.queue.keys().holder(key)?,
+            _ => task,
+        };
+        matches!(first.place(), Place::Ready(_)).then(|| first.clone())
+    });
+    ready.is_some_and(|task| run_if_ready(locked, &task))
+}
+
+fn run_if_ready(mut locked: Locked<'_>, task: &Task) -> bool {
+    if !matches!(task.place(), Place::Ready(_)) || locked.startable() == 0 {
+        return false;
+    }
+    let Some(task) = locked.queue.remove(task) else {
+        return false;
+    };
+    extra::run_awaited(locked, task);
+    true
 }
 
 /// Withdraws the task if it is queued, and returns true.
 pub(crate) fn withdraw(engine: &Arc<Engine>, task: &Task) -> bool {
-    !task.is_resolved() && !engine.is_forked() && withdraw_locked(&mut Locked::new(engine), task)
+    !task.is_resolved() && withdraw_locked(&mut Locked::new(engine), task)
 }
 
 fn withdraw_locked(locked: &mut Locked<'_>, task: &Task) -> bool {
-    let task = locked.queue.remove(task);
-    task.map(|task| end::drop_task(locked, task, Ending::Withdrawn)).is_some()
+    let Some(task) = locked.queue.remove(task) else {
+        return false;
+    };
+    end::drop_task(locked, task, Ending::Withdrawn);
+    true
 }
 
 /// Withdraws the task if it is queued, and returns true. If it runs, tells it to stop.
 pub(crate) fn cancel(engine: &Arc<Engine>, task: &Task) -> bool {
-    if task.is_resolved() || engine.is_forked() {
+    if task.is_resolved() {
         return false;
     }
     let mut locked = Locked::new(engine);
-    let Place::Running(slot) = task.place() else {
+    let mut notes = None;
+    if let Place::Running(id) = task.place()
+        && locked.slots.get(id).is_some()
+    {
+        // The token is made outside the locks. The task may end meanwhile, or wait for a retry.
+        drop(locked);
+        notes = Some(Notes::with_token(engine.deadline(), true));
+        locked = Locked::new(engine);
+    }
+    let (Place::Running(id), Some(notes)) = (task.place(), notes) else {
         return withdraw_locked(&mut locked, task);
     };
-    let token = locked.slots.get(slot).map(|slot| {
-        slot.notes().is_cancelled = true;
-        slot.token(engine.deadline())
-    });
+    let slot = locked.slots.get(id).expect("the task runs there");
+    slot.add_notes(notes);
+    slot.notes().is_cancelled = true;
+    let token = slot.token().expect("the notes had one").clone();
     drop(locked);
+
     let mut callbacks = Vec::new();
-    if let Some(token) = token {
-        token.fire(&mut callbacks);
-    }
+    token.fire(&mut callbacks);
     callbacks.into_iter().for_each(Callback::run);
     false
 }

@@ -1,18 +1,24 @@
-//! Following one waiter's goal through its pool, to the waiters that it depends on.
+//! Following one waiter's goal through its pool, to the waiters that it is stuck on.
 
-use super::graph::Graph;
-use super::waiter::{Goal, Remedy};
-use crate::clock::Time;
-use crate::engine::running::context::{self, Activity};
-use crate::engine::state::{Among, Locked, Role, Source};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::graph::{Goal, Graph, Remedy};
+use crate::engine::cleanup;
+use crate::engine::running::context::Activity;
+use crate::engine::state::{Engine, Locked, Role, Source};
 use crate::job::{KeyId, Place, SlotId, TaskRef};
 
-/// What a waiter that cannot progress depends on.
+/// After this long without the end of a task, the tasks of a compute pool may be waiting inside rayon.
+const STALL: Duration = Duration::from_millis(100);
+
+/// What a waiter that cannot go on depends on.
 #[derive(Default)]
 pub(super) struct Stuck {
     pub(super) waiters: Vec<u64>,
+    /// The mildest thing that this waiter could do about it.
     pub(super) remedy: Option<Remedy>,
-    /// It rests on a guess at which task a stolen piece belongs to.
+    /// It rests on the guess that a task is waiting inside rayon.
     pub(super) is_guess: bool,
 }
 
@@ -20,7 +26,7 @@ pub(super) struct Stuck {
 type Range = [Activity; 2];
 
 const WORKERS: Range = tasks(SlotId::Worker(0), SlotId::Worker(usize::MAX));
-const TASKS: Range = tasks(SlotId::Worker(0), SlotId::Guest(u64::MAX));
+const TASKS: Range = tasks(SlotId::Worker(0), SlotId::Guest(usize::MAX));
 const FOREIGN: Range = [Activity::Foreign; 2];
 const RESCUES: Range = [Activity::Rescue; 2];
 
@@ -29,148 +35,127 @@ const fn tasks(first: SlotId, last: SlotId) -> Range {
 }
 
 /// `None` if the goal can come about without any waiter.
-pub(super) fn follow(graph: &Graph, locked: &mut Locked<'_>, goal: &Goal) -> Option<Stuck> {
-    let mut search = Search { graph, locked, stuck: Stuck::default() };
-    search.is_stuck(goal).then_some(search.stuck)
+pub(super) fn follow(graph: &Graph, engine: &Arc<Engine>, goal: &Goal) -> Option<Stuck> {
+    let mut search = Search { graph, locked: Locked::new(engine), stuck: Stuck::default() };
+    let is_stuck = search.is_goal_stuck(goal);
+    // Nothing was changed, but the inbox was emptied. No user code may run under the graph's lock.
+    cleanup::unlock(search.locked);
+    is_stuck.then_some(search.stuck)
 }
 
-/// Each method says whether what it names is stuck, and notes the waiters that it depends on.
-struct Search<'a, 'l> {
+/// Each method also notes the waiters that it meets.
+struct Search<'a> {
     graph: &'a Graph,
-    locked: &'a mut Locked<'l>,
+    locked: Locked<'a>,
     stuck: Stuck,
 }
 
-impl Search<'_, '_> {
-    fn is_stuck(&mut self, goal: &Goal) -> bool {
+impl Search<'_> {
+    fn is_goal_stuck(&mut self, goal: &Goal) -> bool {
         // A drain that has yet to drop the queue, or to sweep it up, is about to change everything.
         let has_backlog = self.locked.queue.len() > 0 || self.locked.rescues.expects_batch();
-        let is_settled = self.locked.stage().may_start() || !has_backlog;
-        let is_stuck = is_settled
-            && match goal {
-                Goal::Task(tasks) => tasks.iter().all(|task| self.task(task)),
-                Goal::Room => self.locked.room() == 0 && self.everything(),
-                Goal::RoomForKey(key) => self.locked.is_key_full(*key) && self.key(*key),
-                Goal::Idle => self.everything(),
-                Goal::Drain(..) => false,
-            };
-        if matches!(goal, Goal::Room | Goal::RoomForKey(_)) {
-            self.stuck.remedy = Some(Remedy::Enter);
+        if has_backlog && !self.locked.stage().may_start() {
+            return false;
         }
-        is_stuck
+        match *goal {
+            Goal::Task { ref tasks, may_fail } => {
+                let is_stuck = tasks.iter().all(|task| self.is_task_stuck(task));
+                if may_fail {
+                    self.stuck.remedy.get_or_insert(Remedy::Fail(None));
+                }
+                is_stuck
+            }
+            Goal::Room(key) => {
+                let is_stuck = match key {
+                    Some(key) if self.locked.is_key_full(key) => self.is_key_stuck(key),
+                    _ => self.locked.room() == 0 && self.is_everything_stuck(),
+                };
+                self.stuck.remedy = Some(Remedy::Enter);
+                is_stuck
+            }
+        }
     }
 
-    fn task(&mut self, task: &TaskRef) -> bool {
+    fn is_task_stuck(&mut self, task: &TaskRef) -> bool {
         match task.place() {
             _ if task.is_resolved() => false,
-            Place::Running(slot) => self.all_wait(tasks(slot, slot), 1),
+            Place::Running(slot) => self.are_all_waiting(tasks(slot, slot), 1),
             Place::Ready(_) => {
                 let remedy = Remedy::Run(self.locked.engine().clone(), task.clone());
                 self.stuck.remedy.get_or_insert(remedy);
-                self.threads()
+                self.are_threads_stuck()
             }
             Place::BehindKey(_) => {
-                let is_stuck = task.key().is_some_and(|key| self.key(key));
-                self.stuck.remedy.get_or_insert_with(|| Remedy::Withdraw(task.clone()));
+                // If the holder of the key only lacks a thread, running that is the milder remedy.
+                let is_stuck = task.key().is_some_and(|key| self.is_key_stuck(key));
+                self.stuck.remedy.get_or_insert_with(|| Remedy::Fail(Some(task.clone())));
                 is_stuck
             }
             Place::Nowhere | Place::Delayed(_) | Place::Ended(_) => false,
         }
     }
 
-    fn key(&mut self, key: KeyId) -> bool {
+    fn is_key_stuck(&mut self, key: KeyId) -> bool {
         match self.locked.queue.keys().holder(key).cloned() {
-            Some(holder) if matches!(holder.place(), Place::Ended(_)) => self.rescues(),
-            Some(holder) => self.task(&holder),
-            None => self.locked.rescues.pending() > 0 && self.rescues(),
+            Some(holder) if matches!(holder.place(), Place::Ended(_)) => self.are_rescues_stuck(),
+            Some(holder) => self.is_task_stuck(&holder),
+            // All its tasks are delayed.
+            None => false,
         }
     }
 
     /// Whether no thread of the pool will fall free.
-    fn threads(&mut self) -> bool {
+    fn are_threads_stuck(&mut self) -> bool {
         let workers = &self.locked.workers;
-        let (working, free) = (workers.count(Role::Working), workers.free());
+        // A worker whose task waits for the pool itself is not in the graph, and will not fall free.
+        let working = workers.count(Role::Working).saturating_sub(workers.held());
+        let (free, is_adopted) = (workers.free(), workers.size().source == Source::Lent);
         // On an adopted pool, a foreign job that waits holds a thread that we would count as free.
-        let is_lent = workers.size().source == Source::Lent;
-        let held = if is_lent { self.holders(FOREIGN) } else { 0 };
-        !self.locked.is_paused && free <= held && self.all_wait(WORKERS, working)
+        let not_really_free = if is_adopted { self.holders(FOREIGN) } else { 0 };
+        !self.locked.is_paused && free <= not_really_free && self.are_all_waiting(WORKERS, working)
     }
 
-    fn rescues(&mut self) -> bool {
+    fn are_rescues_stuck(&mut self) -> bool {
         let (rescues, limit) = (&self.locked.rescues, self.locked.workers.size().threads);
-        let (threads, gets_more) =
-            (rescues.threads(), rescues.has_due() && rescues.threads() < limit);
-        !gets_more && self.holders(RESCUES) >= threads.max(1)
+        let threads = rescues.threads();
+        let gets_more_threads = rescues.has_due() && threads < limit;
+        !gets_more_threads && self.holders(RESCUES) >= threads.max(1)
     }
 
     /// Whether none of the pool's tasks and rescues will end.
-    fn everything(&mut self) -> bool {
-        let (queue, running) = (&self.locked.queue, self.locked.running() as usize);
-        let could_start = queue.len() > queue.keys().waiting();
+    fn is_everything_stuck(&mut self) -> bool {
+        let state = &*self.locked;
+        let waiting_for_pool = state.excuses.count() + state.idle_waiters.inside.untimed;
+        let running = state.running().saturating_sub(waiting_for_pool) as usize;
+        let could_start = state.queue.len() > state.queue.keys().waiting();
         // A rescue that is behind a key depends on the key's holder, which is among the tasks.
-        let has_rescues = self.locked.rescues.active() > 0;
-        // The threads come first, since they are few and tracked futures may be a million.
-        (!could_start || self.threads())
-            && self.all_wait(TASKS, running)
-            && (!has_rescues || self.rescues())
+        let has_rescues = state.rescues.has_due() || state.rescues.threads() > 0;
+        (!could_start || self.are_threads_stuck())
+            && self.are_all_waiting(TASKS, running)
+            && (!has_rescues || self.are_rescues_stuck())
     }
 
     /// Whether the tasks in `range`, of which there are `count`, all depend on waiters.
-    fn all_wait(&mut self, range: Range, count: usize) -> bool {
-        let held = self.holders(range);
-        held >= count || held + self.waiting_for_pieces(range) >= count
+    fn are_all_waiting(&mut self, range: Range, count: usize) -> bool {
+        self.holders(range) >= count || self.may_wait_inside_rayon()
     }
 
-    /// How many tasks in `range` wait inside rayon for a stolen piece that is a waiter. Any waiter on
-    /// one of the pool's threads may be in such a piece.
-    fn waiting_for_pieces(&mut self, range: Range) -> usize {
+    /// Rayon may run a piece of a task on another thread. If that piece waits, the task cannot end
+    /// either, but it waits inside rayon, where the graph cannot see it. So when a compute pool has
+    /// stalled while one of its threads is a waiter, its other tasks are taken to depend on that one.
+    fn may_wait_inside_rayon(&mut self) -> bool {
         if self.locked.workers.size().source != Source::Rayon {
-            return 0;
-        }
-        let waiting_stealers = self.holders(FOREIGN);
-        if waiting_stealers + self.holders(WORKERS) == 0 {
-            return 0;
+            return false;
         }
         self.stuck.is_guess = true;
-        // A thread past the limit shares its pieces with one stealer only, and there may be thousands.
-        let among = if waiting_stealers == 0 { Among::Main } else { Among::All };
-        let (now, finished) = (Time::now(), self.locked.finished());
-        let (pool, state) = (self.locked.engine().id(), &mut **self.locked);
-        // A piece that is being worked on may be the one that the tasks wait for.
-        let is_still = state.rayon.busy_stealers(among, now) <= waiting_stealers;
-        let is_hidden = |&slot: &SlotId| {
-            (range[0]..=range[1]).contains(&Activity::Task(slot))
-                && state.slots.get(slot).is_some_and(|slot| slot.notes().has_answered_probe)
-                && self.graph.holds(pool, tasks(slot, slot)).next().is_none()
-        };
-        let hidden = state.rayon.idle_tasks(among, now).filter(is_hidden).count();
-        if is_still && hidden > 0 {
-            // A search may come here again, and a new probe would put these answers out of date.
-            // They lapse by themselves.
-            return hidden;
-        }
-        state.rayon.probe(among, now, finished, context::answer_probe);
-        0
+        let waiting_threads = self.holders(FOREIGN) + self.holders(TASKS);
+        waiting_threads > 0 && self.locked.time_without_progress() >= STALL
     }
 
     /// Notes the waiters that hold something in `range`, and says how many things they hold.
     fn holders(&mut self, range: Range) -> usize {
-        let pool = self.locked.engine().id();
-        let (mut held, mut latest) = (0, None);
-        for (activity, id, is_future) in self.graph.holds(pool, range) {
-            if let (Activity::Task(slot), true) = (activity, is_future) {
-                // The task that polled the future may have ended, or gone on to another wait.
-                let slot = self.locked.slots.get(slot);
-                let has_polled = slot.is_some_and(|slot| slot.notes().has_pending_future);
-                if !has_polled || self.graph.holds(pool, [activity; 2]).any(|it| !it.2) {
-                    continue;
-                }
-            }
-            // A future may be in several waits at once, and still holds only one slot.
-            held += usize::from(latest != Some(activity) || !matches!(activity, Activity::Task(_)));
-            latest = Some(activity);
-            self.stuck.waiters.push(id);
-        }
-        held
+        let before = self.stuck.waiters.len();
+        self.stuck.waiters.extend(self.graph.holders(self.locked.engine().id(), range));
+        self.stuck.waiters.len() - before
     }
 }

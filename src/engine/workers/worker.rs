@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::pacing::{Batching, Weight, Window};
 use crate::clock::Time;
-use crate::engine::destructors::{self, Due};
+use crate::engine::cleanup::{self, Due};
 use crate::engine::queue::Job;
 use crate::engine::running::context::{self, Activity, Frame};
 use crate::engine::running::guest::{end_if_forked, run_task};
@@ -36,7 +36,7 @@ const LONG_SLEEP: Duration = Duration::from_millis(1);
 /// The longest sleep of a worker that must look for something that cannot wake it.
 const LONGEST_POLL: Duration = Duration::from_millis(200);
 
-enum Step {
+enum NextStep {
     Run,
     /// Release the locks, so that the user code that is due can run.
     RunUserCode,
@@ -49,7 +49,7 @@ enum Step {
 
 /// The solo worker's progress, as the watcher saw it. The pool's count of finished tasks would not
 /// do: evictions and tasks that run elsewhere add to that while the solo worker is stuck.
-struct Look {
+struct SoloProgress {
     at: Time,
     ready: u64,
     solo: usize,
@@ -68,7 +68,7 @@ struct Worker<'a> {
     /// `None` while the worker has not waited since its last task.
     idle_since: Option<Time>,
     has_spun: bool,
-    last_look: Option<Look>,
+    solo_progress: Option<SoloProgress>,
     /// When the other jobs of a rayon thread, or of an adopted one, are due.
     turn_ends: Time,
     is_turn_over: bool,
@@ -91,7 +91,7 @@ pub(super) fn work(engine: &Arc<Engine>, worker: NewWorker) {
         spinner: Spinner::new(),
         idle_since: None,
         has_spun: false,
-        last_look: None,
+        solo_progress: None,
         turn_ends: Time::now().after(TURN),
         is_turn_over: false,
         timed: None,
@@ -109,47 +109,47 @@ impl<'a> Worker<'a> {
         locked.workers.confirm_thread();
         loop {
             let step = self.choose_step(&mut locked);
-            if matches!(step, Step::Retire) {
+            if matches!(step, NextStep::Retire) {
                 locked.workers.remove(self.index);
                 if self.source == Source::Own {
                     locked.request_upkeep();
                 }
                 return;
             }
-            if self.source == Source::Lent && matches!(step, Step::RunUserCode) {
+            if self.source == Source::Lent && matches!(step, NextStep::RunUserCode) {
                 // No shutdown waits for this thread's exit, so it has to wait for the destructors.
-                destructors::unlock_and_take(locked).into_iter().for_each(Due::run);
+                cleanup::unlock_and_take(locked).into_iter().for_each(Due::run);
             } else {
                 drop(locked);
             }
             locked = match step {
-                Step::Run => self.run_tasks(),
-                Step::Spin => self.spin(),
-                Step::Sleep(time) => self.sleep(time),
-                Step::RunRayonJobs(is_poll) => self.run_rayon_jobs(is_poll),
-                Step::RunUserCode | Step::Retire => Locked::new(self.engine),
+                NextStep::Run => self.run_tasks(),
+                NextStep::Spin => self.spin(),
+                NextStep::Sleep(time) => self.sleep(time),
+                NextStep::RunRayonJobs(is_poll) => self.run_rayon_jobs(is_poll),
+                NextStep::RunUserCode | NextStep::Retire => Locked::new(self.engine),
             };
         }
     }
 
-    fn choose_step(&mut self, locked: &mut Locked<'_>) -> Step {
+    fn choose_step(&mut self, locked: &mut Locked<'_>) -> NextStep {
         let index = self.index;
         close::apply(locked);
         locked.wake_waiters();
         // User code may take any time, in which this worker must neither seem free nor hold a task.
         if locked.has_user_code() {
             locked.workers.set_role(index, Role::Working);
-            return Step::RunUserCode;
+            return NextStep::RunUserCode;
         }
         locked.workers.set_role(index, Role::Searching);
         if !locked.stage().needs_workers() || locked.workers.has_too_many(self.source) {
-            return Step::Retire;
+            return NextStep::Retire;
         }
         if self.is_turn_over {
             return self.end_turn(locked);
         }
-        if let Some(earlier) = self.last_look.take()
-            && !Look::at(locked, earlier.solo).shows_tiny_tasks_since(&earlier)
+        if let Some(earlier) = self.solo_progress.take()
+            && !SoloProgress::at(locked, earlier.solo).shows_tiny_tasks_since(&earlier)
         {
             locked.workers.end_solo();
         }
@@ -160,7 +160,7 @@ impl<'a> Worker<'a> {
             locked.workers.offer_solo(index);
             self.start_next(locked);
             (self.idle_since, self.has_spun) = (None, false);
-            return Step::Run;
+            return NextStep::Run;
         }
         #[cfg(feature = "rayon")]
         if self.source == Source::Rayon && crate::backend::rayon::has_local_jobs() {
@@ -172,15 +172,15 @@ impl<'a> Worker<'a> {
             locked.workers.set_spinner(true);
             locked.inbox().watch(true);
             self.engine.new_task().set(false);
-            return Step::Spin;
+            return NextStep::Spin;
         }
         self.choose_sleep(locked)
     }
 
-    fn end_turn(&mut self, locked: &mut Locked<'_>) -> Step {
+    fn end_turn(&mut self, locked: &mut Locked<'_>) -> NextStep {
         locked.workers.set_role(self.index, Role::Working);
         if self.source == Source::Lent {
-            return Step::Retire;
+            return NextStep::Retire;
         }
         let is_poll = locked.startable() == 0 || self.idle_since.is_some();
         #[cfg(feature = "rayon")]
@@ -188,30 +188,30 @@ impl<'a> Worker<'a> {
         if is_poll {
             locked.workers.note_polling(true);
         }
-        Step::RunRayonJobs(is_poll)
+        NextStep::RunRayonJobs(is_poll)
     }
 
-    fn choose_sleep(&mut self, locked: &mut Locked<'_>) -> Step {
+    fn choose_sleep(&mut self, locked: &mut Locked<'_>) -> NextStep {
         locked.workers.set_role(self.index, Role::Asleep);
         if let Some(solo) = locked.workers.watch(self.index) {
-            self.last_look = Some(Look::at(locked, solo));
-            return Step::Sleep(Some(NAP));
+            self.solo_progress = Some(SoloProgress::at(locked, solo));
+            return NextStep::Sleep(Some(NAP));
         }
         let now = Time::now();
         let idle = now.since(*self.idle_since.get_or_insert(now));
         match self.source {
-            Source::Lent => Step::Retire,
+            Source::Lent => NextStep::Retire,
             // Rayon cannot wake a worker for its part of a `broadcast`.
-            Source::Rayon => Step::Sleep(Some(idle.clamp(4 * LONG_SLEEP, LONGEST_POLL))),
-            Source::Own if locked.workers.len() <= locked.plan.min_threads => Step::Sleep(None),
+            Source::Rayon => NextStep::Sleep(Some(idle.clamp(4 * LONG_SLEEP, LONGEST_POLL))),
+            Source::Own if locked.workers.len() <= locked.plan.min_threads => NextStep::Sleep(None),
             Source::Own if idle < locked.plan.keep_alive => {
-                Step::Sleep(Some(locked.plan.keep_alive - idle))
+                NextStep::Sleep(Some(locked.plan.keep_alive - idle))
             }
             // The system may refuse a new thread, so the last one stays for the tasks to come.
             Source::Own if locked.threads() == 1 && expects_tasks(locked) => {
-                Step::Sleep(Some(LONGEST_POLL.max(locked.plan.keep_alive)))
+                NextStep::Sleep(Some(LONGEST_POLL.max(locked.plan.keep_alive)))
             }
-            Source::Own => Step::Retire,
+            Source::Own => NextStep::Retire,
         }
     }
 
@@ -238,7 +238,7 @@ impl<'a> Worker<'a> {
             locked.workers.end_solo();
         }
         // A worker that was woken for a task takes that first.
-        self.is_turn_over &= locked.startable() == 0 || self.last_look.is_some();
+        self.is_turn_over &= locked.startable() == 0 || self.solo_progress.is_some();
         locked
     }
 
@@ -429,7 +429,7 @@ fn expects_tasks(state: &PoolState) -> bool {
     state.queue.len() > 0 || state.queue.has_timers() || state.entering > 0
 }
 
-impl Look {
+impl SoloProgress {
     fn at(state: &PoolState, solo: usize) -> Self {
         let (ready, starts) = (state.queue.ready() as u64, state.slots.starts_on_worker(solo));
         Self { at: Time::now(), ready, solo, starts }

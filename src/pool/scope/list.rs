@@ -3,6 +3,7 @@
 use std::collections::{VecDeque, vec_deque};
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
 use smallvec::SmallVec;
 
@@ -23,7 +24,13 @@ pub(super) struct List {
 
 /// Whether neither the pool nor a handle has the task.
 pub(super) fn is_over(task: &TaskRef) -> bool {
-    Arc::strong_count(task) == 1
+    let is_last = Arc::strong_count(task) == 1;
+    if is_last {
+        // That count is read without ordering. The fence pairs with the release by which the others
+        // have let go, so that the caller sees how the task has ended.
+        fence(Ordering::Acquire);
+    }
+    is_last
 }
 
 impl List {

@@ -212,9 +212,12 @@ pub(crate) fn on_abort_by_panic(aborting: fn()) {
     }
 
     if ABORTING.set(aborting).is_ok() && disposition(SIGABRT) == Some(SIG_DFL) {
-        // SAFETY: a panicking thread raises this signal itself, from the `abort` that ends its
-        // panic, where it is inside no allocator or lock of the C library. On any other thread the
-        // handler only calls `die_by`.
+        // SAFETY: on a thread that is not panicking, the handler only calls `die_by`. A thread that
+        // is panicking has nearly always raised the signal itself, from the `abort` that ends its
+        // panic, where it is inside no allocator or lock of the C library. `thread::panicking()` does
+        // not prove that: the signal may also come from another process, or from a failed check in the
+        // allocator, during a panic. `aborting` may then deadlock or crash, in a process that was about
+        // to abort anyway.
         _ = unsafe { posix::set_handler(SIGABRT, handle_abort) };
     }
 }

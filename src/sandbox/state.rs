@@ -1,4 +1,4 @@
-//! What the pools of one test's sandbox share. The operations on it are in `engine::sandbox`.
+//! What the pools of one test's sandbox share.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -7,9 +7,11 @@ use std::sync::{Arc, Weak, mpsc};
 use std::task::Waker;
 use std::thread::{self, ThreadId};
 
-use super::engine::Engine;
+use super::supplier::Supplier;
+use super::waits::Waits;
 use crate::clock::Time;
-use crate::job::SlotId;
+use crate::engine::context::Activity;
+use crate::engine::{Engine, Identity};
 use crate::ledger::Site;
 use crate::sync::{Guard, Mutex};
 
@@ -19,8 +21,9 @@ pub(crate) struct SandboxState {
     /// The only thread that moves the clock.
     owner: ThreadId,
     nanos: AtomicU64,
-    /// Taken before the graph of waits, and so before the locks of any pool.
     sleepers: Mutex<Sleepers>,
+    /// No other lock is taken under this one.
+    waits: Mutex<Waits>,
     pools: Mutex<Vec<Weak<Engine>>>,
     /// Leads to the sandbox's own timer thread, which ends when this is dropped.
     alarms: mpsc::Sender<Arc<Engine>>,
@@ -29,19 +32,6 @@ pub(crate) struct SandboxState {
     unseen_panics: Mutex<Vec<UnseenPanic>>,
     is_being_dropped: AtomicBool,
     suppliers: Mutex<Vec<Arc<dyn Supplier>>>,
-}
-
-/// Something outside the sandbox that gives its pools tasks, and follows its clock: a durable store.
-pub(crate) trait Supplier: Send + Sync {
-    /// Blocks until it has started all that is due at the clock's present time.
-    fn catch_up(&self) -> Supply;
-}
-
-pub(crate) struct Supply {
-    /// Async handlers are at work, or more tasks are coming.
-    pub is_busy: bool,
-    /// The time from now until it has something to do.
-    pub next_due: Option<std::time::Duration>,
 }
 
 #[derive(Default)]
@@ -59,8 +49,8 @@ pub(crate) struct Sleeper {
     pub(crate) waker: Waker,
 }
 
-/// A pool, and the slot of the task that a waiting thread is in. A rescue has no slot.
-pub(crate) type Hold = (u64, Option<SlotId>);
+/// What cannot go on while a thread sleeps or waits.
+pub(crate) type Hold = (Identity, Activity);
 
 pub(crate) struct UnseenPanic {
     /// Where the task was submitted. `None` for other code, such as a rescue.
@@ -70,7 +60,7 @@ pub(crate) struct UnseenPanic {
 }
 
 impl SandboxState {
-    pub(in crate::engine) fn new(
+    pub(super) fn new(
         registry: Weak<dyn Any + Send + Sync>,
         alarms: mpsc::Sender<Arc<Engine>>,
     ) -> Self {
@@ -79,6 +69,7 @@ impl SandboxState {
             owner: thread::current().id(),
             nanos: AtomicU64::new(0),
             sleepers: Mutex::default(),
+            waits: Mutex::default(),
             pools: Mutex::default(),
             alarms,
             open_alarms: AtomicUsize::new(0),
@@ -88,7 +79,7 @@ impl SandboxState {
         }
     }
 
-    pub(in crate::engine) fn supplier_list(&self) -> Guard<'_, Vec<Arc<dyn Supplier>>> {
+    pub(super) fn supplier_list(&self) -> Guard<'_, Vec<Arc<dyn Supplier>>> {
         self.suppliers.lock()
     }
 
@@ -100,7 +91,7 @@ impl SandboxState {
         self.registry.upgrade()
     }
 
-    pub(in crate::engine) fn is_owned_by_this_thread(&self) -> bool {
+    pub(super) fn is_owned_by_this_thread(&self) -> bool {
         self.owner == thread::current().id()
     }
 
@@ -109,22 +100,26 @@ impl SandboxState {
     }
 
     /// The clock never goes back.
-    pub(in crate::engine) fn set_time(&self, time: Time) {
+    pub(super) fn set_time(&self, time: Time) {
         self.nanos.fetch_max(time.as_nanos(), Ordering::Release);
     }
 
-    pub(in crate::engine) fn sleepers(&self) -> Guard<'_, Sleepers> {
+    pub(super) fn sleepers(&self) -> Guard<'_, Sleepers> {
         self.sleepers.lock()
     }
 
-    pub(in crate::engine) fn add_pool(&self, engine: &Arc<Engine>) {
+    pub(super) fn waits(&self) -> Guard<'_, Waits> {
+        self.waits.lock()
+    }
+
+    pub(super) fn add_pool(&self, engine: &Arc<Engine>) {
         let mut pools = self.pools.lock();
         pools.retain(|pool| pool.strong_count() > 0);
         pools.push(Arc::downgrade(engine));
     }
 
     /// Those that are not over.
-    pub(in crate::engine) fn pools(&self) -> Vec<Arc<Engine>> {
+    pub(super) fn pools(&self) -> Vec<Arc<Engine>> {
         let mut pools: Vec<_> = self.pools.lock().iter().filter_map(Weak::upgrade).collect();
         pools.retain(|pool| !pool.stage().is_over());
         pools
@@ -137,20 +132,20 @@ impl SandboxState {
         _ = self.alarms.send(engine);
     }
 
-    pub(in crate::engine) fn note_alarm_answered(&self) {
+    pub(super) fn note_alarm_answered(&self) {
         self.open_alarms.fetch_sub(1, Ordering::SeqCst);
     }
 
-    pub(in crate::engine) fn has_open_alarms(&self) -> bool {
+    pub(super) fn has_open_alarms(&self) -> bool {
         self.open_alarms.load(Ordering::SeqCst) > 0
     }
 
-    pub(in crate::engine) fn note_panic(&self, panic: UnseenPanic) {
+    pub(super) fn note_panic(&self, panic: UnseenPanic) {
         self.unseen_panics.lock().push(panic);
     }
 
     /// Takes back one panic of a task from `site`, with this message if that is known.
-    pub(super) fn note_panic_seen(&self, site: Site, message: Option<&str>) {
+    pub(super) fn take_back_panic(&self, site: Site, message: Option<&str>) {
         let mut panics = self.unseen_panics.lock();
         let is_it = |it: &UnseenPanic| {
             it.site == Some(site) && message.is_none_or(|message| it.message == message)

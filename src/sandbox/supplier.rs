@@ -1,12 +1,27 @@
 //! A sandbox's clock, as a durable store sees it.
 
+// Only a durable store uses this.
 #![allow(dead_code)]
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::SandboxState;
 use crate::clock::Time;
-use crate::engine::state::{Engine, SandboxState, Supplier};
+use crate::engine::Engine;
+
+/// Something outside the sandbox that gives its pools tasks, and follows its clock: a durable store.
+pub(crate) trait Supplier: Send + Sync {
+    /// Blocks until it has started all that is due at the clock's present time.
+    fn catch_up(&self) -> Supply;
+}
+
+pub(crate) struct Supply {
+    /// Async handlers are at work, or more tasks are coming.
+    pub is_busy: bool,
+    /// The time from now until it has something to do.
+    pub next_due: Option<Duration>,
+}
 
 #[derive(Clone)]
 pub(crate) struct SandboxClock(Arc<SandboxState>);
@@ -18,7 +33,7 @@ impl SandboxClock {
     }
 
     pub(crate) fn of(engine: &Engine) -> Option<Self> {
-        engine.sandbox().cloned().map(Self)
+        super::of(engine).map(Self)
     }
 
     pub(crate) fn elapsed(&self) -> Duration {

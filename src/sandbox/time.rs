@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::settle::{Pauses, as_hold, is_settled};
-use crate::clock::{LAST_IN_SANDBOX, NEVER_IN_SANDBOX, Time};
+use super::state::{SandboxState, Sleeper};
+use super::waits;
+use crate::clock::{NEVER_IN_SANDBOX, Time};
 use crate::engine::close::Closed;
-use crate::engine::inspect::look;
-use crate::engine::running::context::{self, Activity};
-use crate::engine::state::{Engine, SandboxState, Sleeper};
+use crate::engine::context::{self, Activity};
+use crate::engine::{Engine, test_clock};
 use crate::job::{CancelToken, Clock};
 use crate::sync::{self, unique_id};
 
@@ -19,7 +19,7 @@ pub(crate) fn next_time(sandbox: &SandboxState) -> Option<Time> {
     // One that has been woken may not have left yet.
     let sleeper = sandbox.sleepers().by_time.keys().map(|&(due, _)| due).find(|&due| due > now);
     let pools = sandbox.pools();
-    let timers = pools.iter().filter_map(|pool| look(pool, |locked| locked.queue.next_time()));
+    let timers = pools.iter().filter_map(test_clock::next_time);
     timers.chain(sleeper).min().filter(|&next| next < NEVER_IN_SANDBOX)
 }
 
@@ -37,30 +37,6 @@ pub(crate) fn end(sandbox: &SandboxState) {
     sleepers.by_time.values().for_each(|sleeper| sleeper.waker.wake_by_ref());
     drop(sleepers);
     let _suppliers = std::mem::take(&mut *sandbox.supplier_list());
-}
-
-/// A wait without a limit, on the thread that owns the clock. Nobody else could move that, so the wait
-/// does, whenever nothing else is left to happen.
-pub(in crate::engine) fn block_on<T>(
-    sandbox: &SandboxState,
-    mut poll: impl FnMut(&Waker) -> Poll<T>,
-) -> T {
-    let (mut pauses, mut was_settled) = (Pauses::default(), false);
-    loop {
-        if let Poll::Ready(result) = poll(Waker::noop()) {
-            return result;
-        }
-        // This poll came after the sandbox had settled, so the wait does need the clock.
-        match was_settled.then(|| next_time(sandbox)).flatten().filter(|&it| it <= LAST_IN_SANDBOX)
-        {
-            Some(next) => {
-                move_to(sandbox, next);
-                pauses = Pauses::default();
-            }
-            None => pauses.pause(),
-        }
-        was_settled = is_settled(sandbox);
-    }
 }
 
 /// A token that has not fired, and whose sleeps follow the sandbox's clock.
@@ -109,14 +85,12 @@ fn sleep<G>(
     is_cut_short: impl Fn() -> bool + Clone + Send + 'static,
     listen: impl Fn(&Waker) -> G,
 ) {
-    let activities = context::activities().into_iter();
-    let holds = activities.filter_map(|(engine, it)| as_hold((engine.id().pool, it)));
-    let mut holds = Some(holds.collect());
+    let mut holds = Some(waits::holds());
     let key @ (due, _) = (sandbox.now().after(duration), unique_id());
     let is_real = sandbox.sleepers().is_over;
 
     let mut listener = None;
-    let poll = |waker: &Waker| {
+    let mut poll = |waker: &Waker| {
         listener.get_or_insert_with(|| listen(waker));
         let mut sleepers = sandbox.sleepers();
         if is_cut_short() || !is_real && (sleepers.is_over || sandbox.now() >= due) {
@@ -128,9 +102,12 @@ fn sleep<G>(
         }
         Poll::Pending
     };
-    match sandbox.is_owned_by_this_thread() && !is_real {
-        true => block_on(sandbox, poll),
-        false => _ = sync::block_on(sync::after(duration).filter(|_| is_real), poll),
+    if is_real {
+        sync::block_on(sync::after(duration), poll);
+    } else if sandbox.is_owned_by_this_thread() {
+        waits::block_on(sandbox, &mut poll);
+    } else {
+        sync::block_on(None, poll);
     }
     let _sleeper = sandbox.sleepers().by_time.remove(&key);
 }

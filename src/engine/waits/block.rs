@@ -1,0 +1,87 @@
+//! Blocking a thread without a time limit.
+//!
+//! The wait that closes a circle finds it at once. A circle can also close without a new wait, as
+//! when a timer falls due or a pool shrinks, so a waiter that is in the graph looks again from time to
+//! time.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use super::graph::{self, Goal, Remedy, Waiting};
+use crate::clock::Time;
+use crate::engine::running::context::{self, Activity};
+use crate::engine::state::{Engine, Identity};
+use crate::sync::{Parker, after, park};
+
+/// A waiter looks again after a quarter of the time that it has waited, within these two.
+const LOOK_AGAIN: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(100)];
+
+/// Blocks until `attempt` is ready, which it is at the latest when the `goal` has come about. If this
+/// thread is to break a circle, the next `attempt` gets the remedy, and must apply it.
+pub(in crate::engine) fn block_for<T>(
+    engine: &Arc<Engine>,
+    goal: impl Fn() -> Goal,
+    mut attempt: impl FnMut(&Waker, Option<Remedy>) -> Poll<T>,
+) -> T {
+    let holds = holds();
+    if holds.is_empty() {
+        // This thread works for no pool, so nobody can be waiting for it.
+        return block_on(engine, false, |waker| attempt(waker, None));
+    }
+    let mut waiting: Option<Waiting> = None;
+    block_on(engine, true, |waker| {
+        loop {
+            // An attempt may run a task, or keep the pool's locks, so the graph is left before each.
+            let remedy = waiting.take().and_then(Waiting::end);
+            if let Poll::Ready(result) = attempt(waker, remedy) {
+                return Poll::Ready(result);
+            }
+            let (entry, has_remedy) = Waiting::begin(engine, goal(), holds.clone(), waker);
+            waiting = Some(entry);
+            if !has_remedy {
+                return Poll::Pending;
+            }
+        }
+    })
+}
+
+/// What cannot go on while this thread waits.
+pub(super) fn holds() -> Vec<(Identity, Activity)> {
+    let mut holds: Vec<_> = context::activities().iter().map(|(it, of)| (it.id(), *of)).collect();
+    // Each thread of a compute pool has a foreign frame, even while it is a worker. A thread of an
+    // adopted pool never has one.
+    holds.retain(|&(_, activity)| activity != Activity::Foreign);
+    holds.extend(context::foreign_to().map(|pool| (pool, Activity::Foreign)));
+    holds
+}
+
+/// Polls until the result is ready. If it `looks_again`, it also polls without having been woken.
+pub(super) fn block_on<T>(
+    engine: &Engine,
+    looks_again: bool,
+    mut poll: impl FnMut(&Waker) -> Poll<T>,
+) -> T {
+    if let Some(clock) = engine.test_clock() {
+        let mut result = None;
+        clock.block_on(&mut |waker| poll(waker).map(|value| result = Some(value)));
+        return result.expect("the last poll was ready");
+    }
+    let (parker, began) = (Parker::new(), Time::now());
+    let waker = Waker::from(parker.unparker());
+    loop {
+        if let Poll::Ready(result) = poll(&waker) {
+            return result;
+        }
+        let until = if looks_again { after(pause(Time::now().since(began))) } else { None };
+        park(&parker, until);
+    }
+}
+
+/// How long to sleep before the next look, for a thread that has `waited` so long already.
+pub(super) fn pause(waited: Duration) -> Duration {
+    // In one long chain of waiters, each look follows all the others. This keeps those looks from
+    // taking up a core.
+    let for_crowd = Duration::from_micros(graph::waiters().pow(2) as u64);
+    (waited / 4).clamp(LOOK_AGAIN[0], LOOK_AGAIN[1]).max(for_crowd)
+}
