@@ -3,7 +3,6 @@
 use pool_factory::{Error, JoinError, Loss, Pool, PoolConfig, PoolFactory, Registry};
 use threadpool::ThreadPool;
 
-use crate::backends::*;
 use crate::support::*;
 
 fn adopted(registry: &Registry, threads: usize) -> (Pool, ThreadPool) {

@@ -8,7 +8,6 @@ use futures_lite::future::{block_on, poll_once};
 use pool_factory::{Overflow, Pool, PoolConfig, Registry, RejectReason, task};
 use tokio::runtime::Builder;
 
-use crate::backends::*;
 use crate::support::*;
 
 fn full(registry: &Registry, overflow: Overflow) -> (Pool, Blocker) {

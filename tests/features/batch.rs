@@ -4,7 +4,6 @@ use std::sync::mpsc;
 
 use pool_factory::{Overflow, PoolConfig, RejectReason};
 
-use crate::backends::*;
 use crate::support::*;
 
 fn senders(ids: std::ops::Range<u32>) -> (Vec<impl FnOnce() + Send>, mpsc::Receiver<u32>) {

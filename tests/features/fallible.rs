@@ -5,8 +5,7 @@ use std::fmt;
 use log::Level;
 use pool_factory::{RejectReason, task};
 
-use crate::backends::*;
-use crate::observers::{Log, Metrics};
+use crate::support::observers::{Log, Metrics};
 use crate::support::*;
 
 #[test]

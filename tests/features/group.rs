@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use pool_factory::{Group, JoinError, Pool, RejectReason, task};
 
-use crate::backends::*;
 use crate::support::*;
 
 /// Three members, each of which gives its index once its gate is open.

@@ -4,7 +4,6 @@ use std::thread;
 
 use pool_factory::{Error, JoinError, OnShutdown, Overflow, PoolConfig, RejectReason};
 
-use crate::backends::*;
 use crate::support::*;
 
 #[test]

@@ -1,4 +1,4 @@
-//! What is built on a plain pool: backends, timers, groups, settings, async work and telemetry.
+//! What is built on a plain pool: backends, scopes, groups, settings, async work and telemetry.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -8,15 +8,10 @@ mod support;
 #[path = "../lifecycle/support/mod.rs"]
 mod programs;
 
-mod backends;
-mod observers;
-
 #[cfg(feature = "threadpool")]
 mod adopt;
 mod async_submit;
 mod batch;
-mod contract_drain;
-mod contract_running;
 #[cfg(unix)]
 mod examples;
 mod fallible;
@@ -28,7 +23,8 @@ mod metrics_reference;
 mod rayon_install;
 #[cfg(feature = "rayon")]
 mod rayon_pieces;
-mod repeats;
+mod running;
+mod scope;
 #[cfg(feature = "serde")]
 mod settings_file;
 mod snapshot;
@@ -36,7 +32,6 @@ mod snapshot;
 mod spans;
 mod strict;
 mod thread_hooks;
-mod timers;
 mod track;
 #[cfg(unix)]
 mod webhooks_example;

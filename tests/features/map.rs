@@ -4,7 +4,6 @@ use std::cell::Cell;
 
 use pool_factory::{JoinError, MapError, Overflow, PoolConfig, RejectReason};
 
-use crate::backends::*;
 use crate::support::*;
 
 #[test]

@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 
 use pool_factory::{OnShutdown, Overflow, PoolConfig, Registry};
 
-use crate::backends::*;
-use crate::observers::Metrics;
+use crate::support::observers::Metrics;
 use crate::support::*;
 
 const PAGE: &str = include_str!("../../docs/operations.md");

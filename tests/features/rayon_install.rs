@@ -8,7 +8,6 @@ use futures_lite::future::block_on;
 use pool_factory::{Overflow, Pool, PoolConfig, Registry, RejectReason, task};
 use rayon::prelude::*;
 
-use crate::backends::*;
 use crate::support::*;
 
 fn one_thread(registry: &Registry, queue: usize, overflow: Overflow) -> Pool {

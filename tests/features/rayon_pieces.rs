@@ -5,7 +5,6 @@ use std::thread;
 use pool_factory::{Error, Pool, PoolConfig, Registry, task};
 use rayon::prelude::*;
 
-use crate::backends::*;
 use crate::support::*;
 
 fn compute(registry: &Registry, threads: usize) -> Pool {
@@ -146,7 +145,7 @@ fn a_bare_spawn_that_outlasts_the_shutdown_neither_holds_it_nor_goes_unreported(
 #[test]
 fn a_panic_in_a_bare_spawn_does_not_abort() {
     with_registry(|registry| {
-        let (pool, log) = (compute(registry, 1), crate::observers::Log::of("math"));
+        let (pool, log) = (compute(registry, 1), crate::support::observers::Log::of("math"));
         pool.install(|| rayon::spawn(|| panic_quietly("in a bare spawn"))).unwrap();
         let logged = || log.at(log::Level::Error).iter().any(|it| it.ends_with("in a bare spawn"));
         eventually("the panic was logged", logged);

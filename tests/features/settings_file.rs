@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use pool_factory::{Error, OnShutdown, Overflow, PoolConfig, Registry, Settings};
 
-use crate::backends::*;
 use crate::support::*;
 
 fn settings(text: &str) -> Settings {

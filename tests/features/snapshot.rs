@@ -7,8 +7,7 @@ use futures_lite::future::{block_on, poll_once};
 use log::Level;
 use pool_factory::{PoolConfig, PoolFactory, PoolSnapshot, Registry, task};
 
-use crate::backends::*;
-use crate::observers::{Log, Metrics};
+use crate::support::observers::{Log, Metrics};
 use crate::support::*;
 
 fn only_pool(registry: &Registry) -> PoolSnapshot {

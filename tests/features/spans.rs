@@ -9,7 +9,6 @@ use tracing::{Span, info_span};
 use tracing_subscriber::layer::{Identity, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::backends::*;
 use crate::support::*;
 
 fn request() -> Span {

@@ -2,7 +2,7 @@
 
 use pool_factory::{Error, PoolConfig, RejectReason};
 
-use crate::backends::*;
+use crate::support::*;
 
 #[test]
 fn a_name_that_was_not_configured_is_refused_and_makes_no_pool() {

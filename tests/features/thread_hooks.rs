@@ -5,7 +5,6 @@ use std::sync::{Arc, mpsc};
 
 use pool_factory::{PoolConfig, Registry};
 
-use crate::backends::*;
 use crate::support::*;
 
 fn each_backend_with_own_threads(test: fn(&Registry, Backend)) {

@@ -12,7 +12,6 @@ use pool_factory::{Cancelled, Loss, Overflow, PoolConfig, Registry, RejectReason
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 
-use crate::backends::*;
 use crate::support::*;
 
 type Spawned = Pin<Box<dyn Future<Output = ()> + Send>>;

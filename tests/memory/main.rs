@@ -5,6 +5,7 @@
 mod support;
 
 mod counting;
+mod task_options;
 
 use std::hint::black_box;
 use std::sync::atomic::AtomicUsize;

@@ -1,28 +1,12 @@
 //! Waiting for one task, and withdrawing it.
 
-use std::pin::Pin;
-use std::sync::{Arc, mpsc};
-use std::task::{Context, Wake, Waker};
+use std::sync::mpsc;
 use std::thread;
 
 use futures_lite::future::block_on;
-use pool_factory::{
-    Cancelled, Error, JoinError, Pool, Registry, RejectReason, Rejected, TaskHandle,
-};
+use pool_factory::{Cancelled, Error, JoinError, Pool, Registry, RejectReason, Rejected};
 
 use crate::support::*;
-
-/// Leaves `on_wake` as the waker of a handle that has not resolved.
-pub fn await_with<T>(handle: &mut TaskHandle<T>, on_wake: impl Fn() + Send + Sync + 'static) {
-    struct Callback<F>(F);
-    impl<F: Fn()> Wake for Callback<F> {
-        fn wake(self: Arc<Self>) {
-            (self.0)();
-        }
-    }
-    let waker = Waker::from(Arc::new(Callback(on_wake)));
-    assert!(Pin::new(handle).poll(&mut Context::from_waker(&waker)).is_pending());
-}
 
 #[test]
 fn a_value_can_be_joined_or_awaited() {

@@ -1,4 +1,4 @@
-//! What pools and their shutdown promise, checked through the public API.
+//! A plain pool: its registry, threads, settings, counts and handles.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -6,17 +6,15 @@ mod support;
 mod bad_input;
 mod books;
 mod cancellation;
-mod deadline;
-mod drain;
-mod follow_ups;
+mod clean_threads;
 #[cfg(unix)]
 mod fork;
 mod handles;
 mod overflow;
 mod panics;
+mod pausing;
 mod registry;
-mod report;
-mod self_waits;
+mod settings_changes;
 #[cfg(target_os = "linux")]
 mod system;
 mod threads;

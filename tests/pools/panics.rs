@@ -4,7 +4,6 @@ use std::panic::resume_unwind;
 
 use pool_factory::{JoinError, Overflow, Pool, RejectReason, task};
 
-use crate::handles::await_with;
 use crate::support::*;
 
 fn bomb() -> OnDrop {

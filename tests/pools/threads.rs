@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use pool_factory::{PoolConfig, Registry};
 
-use crate::handles::await_with;
 use crate::support::*;
 
 #[test]

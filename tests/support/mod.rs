@@ -5,9 +5,13 @@
 #![allow(dead_code, unused_imports, unused_macros)]
 
 mod backends;
+mod calls;
+mod each_backend;
 mod events;
+pub mod observers;
 mod pools;
 mod process;
+pub mod trace;
 
 use std::panic::resume_unwind;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -15,6 +19,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use backends::{Backend, meet};
+pub use calls::{Call, await_with, inside};
+pub use each_backend::*;
 pub use events::{Blocker, Counter, Gate, OnDrop};
 pub use pools::*;
 pub use process::{in_own_process, install_logger};

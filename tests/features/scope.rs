@@ -8,7 +8,6 @@ use std::thread;
 
 use pool_factory::{Error, JoinError, Overflow, PoolConfig, Registry, RejectReason, Scope, task};
 
-use crate::backends::*;
 use crate::support::*;
 
 /// A borrowed count.

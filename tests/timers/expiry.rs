@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use pool_factory::{JoinError, Overflow};
 
-use crate::backends::*;
+use crate::support::trace::*;
 use crate::support::*;
-use crate::trace::*;
 
 #[test]
 fn a_task_expires_wherever_it_waits_even_while_every_worker_is_stuck() {

@@ -5,10 +5,9 @@ use std::pin::pin;
 use futures_lite::future::{block_on, poll_once};
 use pool_factory::{KeyId, Overflow, PoolConfig, RejectReason, task};
 
-use crate::backends::*;
-use crate::observers::Metrics;
+use crate::support::observers::Metrics;
+use crate::support::trace::*;
 use crate::support::*;
-use crate::trace::*;
 
 #[test]
 fn a_paused_pool_accepts_tasks_and_starts_none() {

@@ -6,7 +6,6 @@ use futures_lite::future::{block_on, poll_once};
 use pool_factory::Overflow;
 
 use crate::support::*;
-use crate::{Call, each_backend, inside};
 
 #[test]
 fn a_task_that_submits_to_its_own_pool_keeps_to_the_bound_while_others_make_room() {

@@ -7,7 +7,6 @@ use std::sync::{Arc, mpsc};
 use std::task::{Context, Waker};
 use std::thread;
 
-use crate::each_backend;
 use crate::support::*;
 
 #[test]

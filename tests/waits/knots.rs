@@ -5,7 +5,6 @@ use std::sync::mpsc;
 use futures_lite::future::block_on;
 use pool_factory::{JoinError, Loss, Registry, ShutdownReport};
 
-use crate::each_backend;
 use crate::support::*;
 
 fn shut_down(registry: Registry) -> ShutdownReport {

@@ -3,7 +3,6 @@
 use pool_factory::{Overflow, Pool, RejectReason, Scope, TaskHandle};
 
 use crate::support::*;
-use crate::{Call, each_backend};
 
 #[test]
 fn a_task_that_is_handed_back_again_and_again_still_runs() {

@@ -4,9 +4,8 @@ use std::thread;
 
 use pool_factory::{Registry, ShutdownOptions};
 
-use crate::observers::capture_log;
-pub use crate::support::{Backend, meet};
-use crate::support::{ms, patient, watchdog};
+use super::observers::capture_log;
+use super::{Backend, ms, patient, watchdog};
 
 /// Runs `test` on each backend, with a fresh registry and under the watchdog.
 #[track_caller]

@@ -5,7 +5,6 @@ use std::thread;
 
 use pool_factory::{JoinError, Overflow, Pool, Registry, RejectReason, task};
 
-use crate::backends::*;
 use crate::support::*;
 
 /// A pool whose one thread is held, and whose queue has room for one task.

@@ -6,7 +6,6 @@ use std::thread;
 
 use pool_factory::{JoinError, Loss, OnShutdown, Pool, Registry, RejectReason, task};
 
-use crate::backends::*;
 use crate::support::*;
 
 #[test]

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use pool_factory::{Overflow, Pool, PoolConfig, RejectReason, RepeatHandle, task};
 
-use crate::backends::*;
 use crate::support::*;
 
 const ZERO: Duration = Duration::ZERO;

@@ -4,9 +4,8 @@ use std::iter;
 
 use pool_factory::{JoinError, OnShutdown, Pool, Registry, task};
 
-use crate::backends::*;
+use crate::support::trace::*;
 use crate::support::*;
-use crate::trace::*;
 
 fn pool_that(on_shutdown: OnShutdown, registry: &Registry, backend: Backend) -> Pool {
     backend.named(registry, "work", backend.config(2).on_shutdown(on_shutdown))

@@ -5,7 +5,6 @@ use std::thread;
 
 use pool_factory::{Loss, Overflow, RejectReason};
 
-use crate::each_backend;
 use crate::support::*;
 
 #[test]

@@ -4,7 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::support::*;
-use crate::{Call, each_backend, inside};
 
 #[test]
 fn a_task_is_not_run_on_its_waiters_stack_while_a_thread_is_free() {

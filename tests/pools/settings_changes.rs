@@ -55,7 +55,7 @@ fn an_adopted_pool_has_as_many_threads_as_it_says_after_any_resizes() {
             for threads in [2, 8].repeat(5) {
                 registry.configure("a", PoolConfig::new().threads(threads)).unwrap();
                 if busy == 0 {
-                    crate::inside(&pool, |_| ());
+                    inside(&pool, |_| ());
                 }
             }
             drop(blocker);

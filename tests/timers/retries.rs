@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 
 use pool_factory::{Backoff, JoinError, RejectReason, Unfinished, task};
 
-use crate::backends::*;
+use crate::support::trace::*;
 use crate::support::*;
-use crate::trace::*;
 
 #[test]
 fn a_retry_keeps_its_data_and_its_handle_and_is_counted_once() {

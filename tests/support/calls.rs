@@ -1,36 +1,26 @@
-//! Rules that hold everywhere, a file for each. Most tests run on every kind of pool.
+//! The ways in which a task can be waited for.
 
-#[path = "../support/mod.rs"]
-mod support;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Wake, Waker};
 
-mod circles;
-mod clean_threads;
-mod knots;
-mod limits;
-mod on_time;
-mod prompt_waits;
-#[cfg(feature = "rayon")]
-mod rayon_circles;
-mod settings;
-mod stack;
-mod true_reports;
+use pool_factory::{Pool, TaskHandle};
 
-use pool_factory::{Pool, Registry};
-use support::{Backend, keep_warnings_off_stderr, watchdog};
-
-/// Runs `test` on each backend, with a fresh registry and under the watchdog.
-#[track_caller]
-fn each_backend(test: impl Fn(&Registry, Backend) + Copy + Send + 'static) {
-    keep_warnings_off_stderr();
-    for &backend in Backend::ALL {
-        println!("on the {backend:?} backend");
-        watchdog(move || test(&Registry::new(), backend));
+/// Leaves `on_wake` as the waker of a handle that has not resolved.
+pub fn await_with<T>(handle: &mut TaskHandle<T>, on_wake: impl Fn() + Send + Sync + 'static) {
+    struct Callback<F>(F);
+    impl<F: Fn()> Wake for Callback<F> {
+        fn wake(self: Arc<Self>) {
+            (self.0)();
+        }
     }
+    let waker = Waker::from(Arc::new(Callback(on_wake)));
+    assert!(Pin::new(handle).poll(&mut Context::from_waker(&waker)).is_pending());
 }
 
 /// Runs `f` as a task of `pool`, and waits for its value.
 #[track_caller]
-fn inside<T: Send + 'static>(pool: &Pool, f: impl FnOnce(&Pool) -> T + Send + 'static) -> T {
+pub fn inside<T: Send + 'static>(pool: &Pool, f: impl FnOnce(&Pool) -> T + Send + 'static) -> T {
     let own = pool.clone();
     pool.submit(move || f(&own)).unwrap().join().unwrap()
 }
@@ -39,7 +29,7 @@ type Job = Box<dyn FnOnce() -> u64 + Send>;
 
 /// A way to run a job on a pool, and to wait for its value.
 #[derive(Clone, Copy, Debug)]
-enum Call {
+pub enum Call {
     Join,
     Timer,
     Group,
@@ -49,17 +39,17 @@ enum Call {
 }
 
 impl Call {
-    const ALL: [Self; 6] =
+    pub const ALL: [Self; 6] =
         [Self::Join, Self::Timer, Self::Group, Self::Map, Self::Scope, Self::Await];
 
     /// The ways that block a thread where the pools can see it.
-    const BLOCKING: [Self; 5] = [Self::Join, Self::Timer, Self::Group, Self::Map, Self::Scope];
+    pub const BLOCKING: [Self; 5] = [Self::Join, Self::Timer, Self::Group, Self::Map, Self::Scope];
 
-    fn on(self, pool: &Pool, job: impl FnOnce() -> u64 + Send + 'static) -> u64 {
+    pub fn on(self, pool: &Pool, job: impl FnOnce() -> u64 + Send + 'static) -> u64 {
         let job: Job = Box::new(job);
         match self {
             Self::Join => pool.submit(job).unwrap().join().unwrap(),
-            Self::Timer => pool.schedule(support::ms(2), job).unwrap().join().unwrap(),
+            Self::Timer => pool.schedule(super::ms(2), job).unwrap().join().unwrap(),
             Self::Group => {
                 let mut group = pool.group();
                 group.submit(job).unwrap();

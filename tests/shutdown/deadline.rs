@@ -6,7 +6,6 @@ use std::thread;
 use pool_factory::{JoinError, PoolFactory, Registry, ShutdownReport, task};
 
 use crate::drain::on_thread_exit;
-use crate::handles::await_with;
 use crate::support::*;
 
 /// Shuts down in spite of whatever is stuck, and checks that this takes the time allowed.

@@ -7,7 +7,6 @@ use pool_factory::{Pool, PoolConfig, Registry, ShutdownReport, task};
 use rayon::prelude::*;
 
 use crate::support::*;
-use crate::{Call, inside};
 
 #[track_caller]
 fn with_cpu(capacity: usize, test: impl FnOnce(&Registry, Pool) + Send + 'static) {

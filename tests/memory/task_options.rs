@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use pool_factory::{Backoff, Pool, PoolConfig, Registry};
 
 use crate::counting::LIVE_BYTES;
+use crate::support::trace::wait_until_queued;
 use crate::support::*;
-use crate::trace::wait_until_queued;
 
 /// Just past a size at which a hash table doubles, so that each entry costs the most.
 const TASKS: u64 = 28_700;

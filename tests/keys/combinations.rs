@@ -10,7 +10,6 @@ use pool_factory::{
     Unfinished, task,
 };
 
-use crate::backends::*;
 use crate::support::*;
 
 /// Its bits say which options a task has, and the rest of it which verb.

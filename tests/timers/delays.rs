@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use pool_factory::{JoinError, Overflow, PoolConfig, RejectReason, task};
 
-use crate::backends::*;
 use crate::support::*;
 
 #[test]

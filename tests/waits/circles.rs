@@ -9,7 +9,6 @@ use futures_lite::future::{block_on, poll_once};
 use pool_factory::{JoinError, Pool, PoolConfig, Registry, TaskHandle};
 
 use crate::support::*;
-use crate::{Call, each_backend, inside};
 
 #[test]
 fn a_task_can_wait_in_every_way_for_a_task_of_its_own_full_pool() {

@@ -8,9 +8,8 @@ use std::thread;
 use futures_lite::future::{block_on, poll_once};
 use pool_factory::{JoinError, KeyId, Overflow, Priority, RejectReason};
 
-use crate::backends::*;
+use crate::support::trace::*;
 use crate::support::*;
-use crate::trace::*;
 
 #[test]
 fn each_key_keeps_its_order_and_never_has_two_tasks_at_once() {

@@ -3,9 +3,8 @@
 use pool_factory::Overflow;
 use pool_factory::Priority::{High, Low, Normal};
 
-use crate::backends::*;
+use crate::support::trace::*;
 use crate::support::*;
-use crate::trace::*;
 
 #[test]
 fn a_higher_priority_starts_first_and_equal_ones_in_order() {
