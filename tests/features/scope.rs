@@ -343,7 +343,7 @@ fn past_a_deadline_it_still_waits_for_a_task_that_was_abandoned() {
 fn a_task_that_the_deadline_interrupts_fails_the_scope_and_one_that_drains_does_not() {
     each_backend(|registry, backend| {
         let (drained, interrupted) =
-            (backend.pool(registry, 1), backend.named(registry, "slow", backend.config(1)));
+            (backend.pool(registry, 1), backend.named(registry, "scoped", backend.config(1)));
         let started = Counter::new();
         let ends = drained.scope(|scope| {
             scope.execute(|| assert!(task::wait_draining(PATIENCE))).unwrap();
