@@ -20,9 +20,13 @@ const QUEUED: usize = 125_000;
 pub const BACKLOG: &str = "drain 8 pools of 125,000 queued";
 
 pub fn drain(races: &mut Races) {
-    let mut field = everyone!(backlog_of_peer() on Rayon, Threadpool);
-    field.insert(0, contender(Ours::NAME, backlog));
+    let mut field = everyone!(backlog_of_peer(POOLS, QUEUED) on Rayon, Threadpool);
+    field.insert(0, contender(Ours::NAME, || backlog(POOLS, QUEUED)));
     races.run(BACKLOG, "ms", jdk::and(field, format!("drain {POOLS} {} {QUEUED}", width())));
+
+    let mut field = everyone!(backlog_of_peer(21, 40_000) on Rayon, Threadpool);
+    field.insert(0, contender(Ours::NAME, || backlog(21, 40_000)));
+    races.run("drain 21 pools of 40,000 queued", "ms", field);
 
     let field =
         vec![contender(Ours::NAME, || idle(64, 4)), contender("parked std threads", parked)];
@@ -89,33 +93,33 @@ fn held_pools(registry: &Registry, count: usize, threads: usize, gate: &Gate) ->
 }
 
 /// From letting the threads go until all tasks have run and the threads have exited.
-fn backlog() -> f64 {
+fn backlog(pools: usize, queued: usize) -> f64 {
     let (registry, gate, tally) = (Registry::new(), Gate::default(), Tally::fresh());
     let closed = gate.write();
-    for pool in held_pools(&registry, POOLS, width(), &gate) {
-        (0..QUEUED).for_each(|_| pool.execute(tally.tiny()).unwrap());
+    for pool in held_pools(&registry, pools, width(), &gate) {
+        (0..queued).for_each(|_| pool.execute(tally.tiny()).unwrap());
     }
     let took = millis(|| {
         drop(closed);
         assert!(registry.shutdown_all().is_clean());
     });
-    assert_eq!(tally.sum(), POOLS * QUEUED);
+    assert_eq!(tally.sum(), pools * queued);
     took
 }
 
-fn backlog_of_peer<P: Peer>() -> f64 {
+fn backlog_of_peer<P: Peer>(pools: usize, queued: usize) -> f64 {
     let (gate, tally) = (Gate::default(), Tally::fresh());
     let closed = gate.write();
-    let pools: Vec<_> = (0..POOLS).map(|_| P::build(width())).collect();
-    for pool in &pools {
+    let all: Vec<_> = (0..pools).map(|_| P::build(width())).collect();
+    for pool in &all {
         hold(&gate, width(), &|task| pool.execute(task));
-        (0..QUEUED).for_each(|_| pool.execute(tally.tiny()));
+        (0..queued).for_each(|_| pool.execute(tally.tiny()));
     }
     let took = millis(|| {
         drop(closed);
-        pools.into_iter().for_each(P::stop);
+        all.into_iter().for_each(P::stop);
     });
-    assert_eq!(tally.sum(), POOLS * QUEUED);
+    assert_eq!(tally.sum(), pools * queued);
     took
 }
 

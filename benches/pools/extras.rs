@@ -11,7 +11,7 @@ use tokio_util::task::TaskTracker;
 use crate::options::width;
 use crate::peers::{Ours, Peer, Rayon};
 use crate::race::{Races, contender, ns_each};
-use crate::tasks::{compute, steps_for};
+use crate::tasks::{Tally, compute, steps_for};
 use crate::throughput::flood;
 
 pub fn run(races: &mut Races) {
@@ -19,6 +19,7 @@ pub fn run(races: &mut Races) {
     lent(races);
     track(races, "track a future that is ready", 0);
     track(races, "track a future that yields 3 times", 3);
+    spawn_tracked(races);
     many(races);
 }
 
@@ -82,6 +83,29 @@ fn track(races: &mut Races, name: &str, yields: usize) {
         }),
     ];
     races.run(name, "ns a future", field);
+}
+
+fn spawn_tracked(races: &mut Races) {
+    const FUTURES: usize = 100_000;
+    fn time<F: Future<Output: Send> + Send + 'static>(wrap: impl Fn(&'static Tally) -> F) -> f64 {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().unwrap();
+        let tally = Tally::fresh();
+        ns_each(FUTURES, || {
+            (0..FUTURES).for_each(|_| drop(runtime.spawn(wrap(tally))));
+            tally.wait_for(FUTURES);
+        })
+    }
+    async fn work(tally: &Tally) {
+        tokio::task::yield_now().await;
+        tally.tick();
+    }
+    let (ours, tracker) = (Ours::build(width()), TaskTracker::new());
+    let field = vec![
+        contender(Ours::NAME, || time(|tally| ours.pool.track(work(tally)).unwrap())),
+        contender("TaskTracker", || time(|tally| tracker.track_future(work(tally)))),
+    ];
+    races.run("track a future that yields once, on a runtime of 2 threads", "ns a future", field);
 }
 
 fn many(races: &mut Races) {

@@ -26,25 +26,32 @@ macro_rules! each_way {
 pub fn run(races: &mut Races) {
     for keys in [10, 1_000, 1_000_000] {
         for (spread, is_skewed) in [("even", false), ("skewed", true)] {
-            let field = each_way!(spread_over(keys, is_skewed));
+            let field = each_way!(spread_over(keys, is_skewed, None));
             races.run(&format!("{keys} keys, {spread}"), "ns a task", field);
         }
+    }
+    for keys in [10, 1_000] {
+        let field = each_way!(spread_over(keys, false, Some(Work::nanos(1_000))));
+        races.run(&format!("{keys} keys, tasks of 1 us"), "ns a task", field);
     }
     let name = "1000 keys, one slow, until the others are done";
     races.run(name, "ns a task", each_way!(one_slow_key(1_000)));
 }
 
-fn spread_over<K: Keyed>(keys: u64, is_skewed: bool) -> f64 {
+/// Without `work`, the tasks are empty.
+fn spread_over<K: Keyed>(keys: u64, is_skewed: bool, work: Option<Work>) -> f64 {
     let mut random = fastrand::Rng::with_seed(1);
     let draw = |_| match is_skewed {
         false => random.u64(..keys),
         // Close to Zipf's law: the key of rank n comes up in proportion to 1 / n.
         true => ((keys + 1) as f64).powf(random.f64()) as u64 - 1,
     };
-    let drawn: Vec<_> = (0..task_count(300_000, 100_000)).map(draw).collect();
+    let tasks = task_count(300_000, 100_000) / if work.is_some() { 4 } else { 1 };
+    let drawn: Vec<_> = (0..tasks).map(draw).collect();
     on(K::with_threads(width()), |pool| {
-        produce(drawn.len(), 1, &|_, _, tally| {
-            drawn.iter().for_each(|&key| pool.execute_keyed(key, tally.tiny()));
+        produce(drawn.len(), 1, &|_, _, tally| match work {
+            None => drawn.iter().for_each(|&key| pool.execute_keyed(key, tally.tiny())),
+            Some(work) => drawn.iter().for_each(|&key| pool.execute_keyed(key, tally.after(work))),
         })
     })
 }

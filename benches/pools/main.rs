@@ -16,6 +16,7 @@ mod options;
 mod peers;
 mod priorities;
 mod race;
+mod replies;
 mod scoped;
 mod tasks;
 mod throughput;
@@ -45,6 +46,7 @@ const GROUPS: &[Group] = &[
     ("execute", throughput::execute),
     ("shapes", throughput::shapes),
     ("handles", throughput::handles),
+    ("replies", replies::run),
     ("bounded", throughput::bounded),
     ("compute", throughput::compute),
     ("timers", timers::run),

@@ -1,4 +1,4 @@
-//! Setting and cancelling timers, as a service does for its timeouts.
+//! Setting and cancelling timers, as a service does for its timeouts, and letting them fire.
 
 use std::time::Duration;
 
@@ -15,6 +15,32 @@ pub fn run(races: &mut Races) {
         timers(races, count, false);
     }
     timers(races, 100_000, true);
+    firing(races);
+}
+
+/// From setting the first timer until the last has run.
+fn firing(races: &mut Races) {
+    const TIMERS: usize = 150_000;
+    fn time(set: impl Fn(Duration, &'static Tally)) -> f64 {
+        let (mut random, tally) = (fastrand::Rng::with_seed(1), Tally::fresh());
+        ns_each(TIMERS, || {
+            (0..TIMERS).for_each(|_| set(Duration::from_micros(random.u64(..30_000)), tally));
+            tally.wait_for(TIMERS);
+        })
+    }
+    let ours = || {
+        on(Ours::start(width()), |ours| {
+            time(|delay, tally| ours.pool.task(tally.tiny()).delay(delay).execute().unwrap())
+        })
+    };
+    let peer = || {
+        let pool = ScheduledThreadPool::new(width());
+        under(Load::None, &|task| _ = pool.execute(task), || {
+            time(|delay, tally| _ = pool.execute_after(delay, tally.tiny()))
+        })
+    };
+    let field = vec![contender(Ours::NAME, ours), contender("scheduled-thread-pool", peer)];
+    races.run("150000 timers that fire within 30 ms", "ns a timer", field);
 }
 
 /// Sets `count` timers for random times within the next hour, and then cancels them.
