@@ -1,9 +1,9 @@
-//! What a database supplies: its statements, a way to run them, and signs of who is alive.
+//! What a database supplies: its dialect of SQL, a way to run statements, and signs of who is alive.
 
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use super::error::Fault;
+use super::error::{Error, Fault};
 
 /// A connection. It is made, used and dropped on one thread. No call to it takes more than about
 /// three seconds, except in the modes `Report` and `Migrate`.
@@ -41,8 +41,8 @@ pub(super) trait Database {
     }
 
     /// Whether the process of `owner` has certainly ended.
-    fn has_died(&mut self, _owner: i64) -> bool {
-        false
+    fn has_died(&mut self, _owner: i64) -> Result<bool, Error> {
+        Ok(false)
     }
 
     /// Ends a `wait`, or the next one, from any thread.
@@ -62,7 +62,6 @@ pub(super) enum Mode {
     /// It is on disk when the commit returns.
     Synced,
     /// It reads, may sort, and may take minutes. It belongs on a connection of its own.
-    #[allow(dead_code)]
     Report,
     /// It is synced, and may take any time. But it waits only briefly for a lock, since all who need
     /// that table wait behind it. It then fails with a fault that can be repeated.
@@ -88,12 +87,28 @@ pub(super) enum Param<'a> {
 }
 
 impl<'a> Param<'a> {
+    pub(super) fn is_list(&self) -> bool {
+        matches!(self, Self::Ints(_) | Self::Texts(_))
+    }
+
     pub(super) fn ints<I: Into<Option<i64>>>(values: impl Iterator<Item = I>) -> Self {
         Self::Ints(values.map(Into::into).collect())
     }
 
     pub(super) fn texts<I: Into<Option<&'a [u8]>>>(values: impl Iterator<Item = I>) -> Self {
         Self::Texts(values.map(Into::into).collect())
+    }
+}
+
+impl From<i64> for Param<'_> {
+    fn from(number: i64) -> Self {
+        Self::Int(number)
+    }
+}
+
+impl<'a> From<&'a str> for Param<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::Text(text)
     }
 }
 
@@ -106,51 +121,36 @@ pub(super) trait Row {
     fn int(&self, column: usize) -> i64 {
         self.optional_int(column).unwrap_or(0)
     }
+
+    fn is_true(&self, column: usize) -> bool {
+        self.int(column) != 0
+    }
+
+    fn text(&self, column: usize) -> Option<String> {
+        self.bytes(column).map(|bytes| String::from_utf8_lossy(bytes).into_owned())
+    }
+
+    /// A column of milliseconds. A negative number counts as zero.
+    fn duration(&self, column: usize) -> Option<Duration> {
+        self.optional_int(column).map(|millis| Duration::from_millis(millis.max(0) as u64))
+    }
 }
 
-/// A database's timing and its statements. The methods of `Tables` with the same names say what
-/// each statement takes and gives.
+/// How one database differs from the other.
 pub(super) struct Dialect {
     /// How often a serving store looks for tasks from other programs, and for dead owners.
     pub(super) poll: Duration,
-    /// Whether owners must renew a lease, because `has_died` cannot tell.
-    pub(super) has_leases: bool,
+    /// Whether a server stands between the stores and the data. Owners must then renew a lease,
+    /// because `has_died` cannot tell. Transactions run side by side, and need locks.
+    pub(super) has_server: bool,
     /// The script at index `n` turns format `n` into format `n + 1`.
     pub(super) migrations: &'static [&'static str],
-
-    pub(super) has_tables: &'static str,
-    pub(super) format: &'static str,
-    /// `None` where there is only one writer at a time anyway.
-    pub(super) lock_migration: Option<&'static str>,
-    pub(super) lock_keys: Option<&'static str>,
-    pub(super) announce: Option<&'static str>,
-
-    pub(super) insert: &'static str,
-    pub(super) insert_claimed: &'static str,
-    pub(super) insert_keyed: &'static str,
-    pub(super) arrivals: &'static str,
-    pub(super) admit: &'static str,
-    pub(super) delete_arrivals: &'static str,
-    pub(super) unblock: &'static str,
-
-    pub(super) outlook: &'static str,
-    pub(super) claim: &'static str,
-    /// If there is one, `claim` only reads, and this then changes as many tasks as it has read.
-    pub(super) mark_claimed: Option<&'static str>,
-    pub(super) payloads: &'static str,
-    pub(super) delete: &'static str,
-    pub(super) put_back: &'static str,
-    pub(super) end_isolation: &'static str,
-    pub(super) stray_claims: &'static str,
-
-    pub(super) owners: &'static str,
-    pub(super) add_owner: &'static str,
-    pub(super) renew_owner: &'static str,
-    pub(super) doubt_owner: &'static str,
-    pub(super) remove_owner: &'static str,
-
-    pub(super) stats: &'static str,
-    pub(super) dead_letters: &'static str,
-    pub(super) retry_dead: &'static str,
-    pub(super) delete_dead: &'static str,
+    /// The sign before a parameter's number.
+    pub(super) parameter_sign: char,
+    /// Whether a list is sent as an array. If not, the statement runs once for each position.
+    pub(super) has_arrays: bool,
+    /// What each `@name` in a statement stands for. `tables/template.rs` lists the names.
+    pub(super) fragments: &'static [(&'static str, &'static str)],
+    /// The SQL of a [`Statement`](super::Statement).
+    pub(super) insert_from_json: &'static str,
 }

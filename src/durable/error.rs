@@ -9,7 +9,7 @@ use crate::contain::OneLine;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
-    /// A store's address, a queue's name, a key or a payload cannot be used.
+    /// A store's address, a name, a key, a payload, a schedule or a setting cannot be used.
     #[non_exhaustive]
     Invalid {
         /// Which of those it is.
@@ -37,6 +37,14 @@ pub enum Error {
         /// The newest format that this version knows.
         supported: u64,
     },
+    /// [`Store::open_existing`](super::Store::open_existing) found no tables, or older ones.
+    #[non_exhaustive]
+    NotMigrated {
+        /// The format that the database has, or 0 if it has no task tables.
+        found: u64,
+    },
+    /// `serve_async` was called outside a tokio runtime.
+    NoRuntime,
     /// The pool that was to serve the queue is shutting down, or could not be made.
     PoolClosed,
     /// This is a forked child, and the store's thread stayed with its parent. A SQLite file that was
@@ -70,6 +78,11 @@ impl fmt::Display for Error {
                 "the task tables have format {found}, which is newer than this program's format \
                  {supported}: upgrade pool-factory"
             ),
+            Self::NotMigrated { found: 0 } => f.write_str("the database has no task tables"),
+            Self::NotMigrated { found } => {
+                write!(f, "the task tables have the older format {found}, and must be migrated")
+            }
+            Self::NoRuntime => f.write_str("async handlers must be served inside a tokio runtime"),
             Self::PoolClosed => f.write_str("the pool is shutting down, or could not be made"),
             Self::Forked => f.write_str("the store was opened before this process was forked"),
         }

@@ -2,7 +2,8 @@
 //! claims ended.
 //!
 //! The drain waits for that too, through the last task in the pool. But a claim that is being made
-//! while intake closes never reaches the pool, and would look like a crash to the next process.
+//! while intake closes never reaches the pool, and would look like a crash to the next process. So
+//! would a task that the shutdown abandons, unless it is marked.
 
 use std::sync::{Arc, Weak};
 
@@ -30,6 +31,9 @@ pub(super) fn flush_at_exit(store: &Arc<Mailbox>) {
 
 fn flush() -> Result<(), Error> {
     let stores: Vec<_> = STORES.get().lock().iter().flatten().filter_map(Weak::upgrade).collect();
+    for store in &stores {
+        let _ = store.post(|mail| mail.is_exiting = true);
+    }
     // A store that fails must not keep the others from their turn.
     let results: Vec<_> = stores.iter().map(|store| store.flush()).collect();
     results.into_iter().collect()

@@ -5,16 +5,21 @@ use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Waker};
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
 
-use super::consumer::{Consumer, Report};
-use super::database::Database;
+use super::clock::Clock;
 use super::error::Error;
 use super::record::NewRecord;
+use super::schedule::Schedule;
+use super::serving::consumer::{Consumer, Report};
+use super::tables::outlook::Outlook;
+use crate::pool::stored::Stopper;
 use crate::sync::{self, Latch, Mutex};
 use crate::sys::fork::ForkGeneration;
+use crate::testing::{Supplier, Supply};
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
@@ -25,27 +30,52 @@ pub(super) struct Push {
     pub(super) reply: Reply<()>,
 }
 
-/// Any other use of the database. It is given the error instead if it has waited too long. It
-/// answers its caller, and returns the error that it gave.
-pub(super) type Call = Box<dyn FnOnce(Result<&mut dyn Database, Error>) -> Option<Error> + Send>;
+/// A call of `recur`.
+pub(super) struct Recurring {
+    pub(super) queue: Arc<str>,
+    pub(super) name: Arc<str>,
+    pub(super) schedule: Schedule,
+    pub(super) task: NewRecord,
+}
+
+/// A change to what the store does, in the order of the calls.
+pub(super) enum Order {
+    /// Count this queue for the metrics.
+    Watch(Arc<str>),
+    Serve(Arc<Consumer>),
+    Recur(Recurring),
+    /// End the schedules of this queue.
+    StopRecurring(Arc<str>),
+}
+
+/// What a look from the beginning of the indexes has found, for each queue, and how long it took.
+pub(super) type FullLook = (Vec<(Arc<str>, Outlook)>, Duration);
+
+/// What a sandbox is told, and the attempts whose time is up by its clock.
+pub(super) type CaughtUp = (Supply, Vec<Stopper>);
 
 /// Those who wait for an answer, each with the time at which they asked, oldest first.
 #[derive(Default)]
 pub(super) struct Requests {
     pub(super) pushes: VecDeque<(Instant, Push)>,
-    pub(super) calls: VecDeque<(Instant, Call)>,
     /// They wait until every claim that has ended is committed.
     pub(super) flushes: VecDeque<(Instant, Reply<()>)>,
+    /// They wait for a look at everything that may have become due.
+    pub(super) catch_ups: VecDeque<(Instant, Reply<CaughtUp>)>,
 }
 
 #[derive(Default)]
 pub(super) struct Mail {
     pub(super) requests: Requests,
     pub(super) reports: Vec<Report>,
-    pub(super) consumers: Vec<Arc<Consumer>>,
-    pub(super) queues: Vec<Arc<str>>,
+    pub(super) orders: Vec<Order>,
+    pub(super) full_look: Option<FullLook>,
     /// Somebody cannot wait for the next poll.
     pub(super) wants_poll: bool,
+    /// There are claims whose owner is gone.
+    pub(super) wants_sweep: bool,
+    /// The process is about to end in an orderly way.
+    pub(super) is_exiting: bool,
     /// The last `Store` and `Queue` have been dropped.
     pub(super) is_abandoned: bool,
 }
@@ -53,7 +83,8 @@ pub(super) struct Mail {
 pub(super) struct Mailbox {
     /// `None` once the thread has ended.
     mail: Mutex<Option<Mail>>,
-    waker: OnceLock<Waker>,
+    thread: OnceLock<(ThreadId, Waker)>,
+    clock: Clock,
     closed: Latch,
     process: ForkGeneration,
     created: Instant,
@@ -65,12 +96,17 @@ impl Mailbox {
     pub(super) fn new() -> Self {
         Self {
             mail: Mutex::new(Some(Mail::default())),
-            waker: OnceLock::new(),
+            thread: OnceLock::new(),
+            clock: Clock::current(),
             closed: Latch::new(),
             process: ForkGeneration::current(),
             created: Instant::now(),
             lease_end: AtomicU64::new(0),
         }
+    }
+
+    pub(super) fn clock(&self) -> &Clock {
+        &self.clock
     }
 
     pub(super) fn is_forked(&self) -> bool {
@@ -86,7 +122,7 @@ impl Mailbox {
             Some(mail) => add(mail),
             None => return Err(thread_ended()),
         }
-        if let Some(waker) = self.waker.get() {
+        if let Some((_, waker)) = self.thread.get() {
             waker.wake_by_ref();
         }
         Ok(())
@@ -103,24 +139,32 @@ impl Mailbox {
     }
 
     /// Waits until the claims that have ended so far are committed.
-    pub(super) fn flush(&self) -> Result<(), Error> {
+    pub(super) async fn flush_async(&self) -> Result<(), Error> {
         let asking =
             self.ask(|requests, reply| requests.flushes.push_back((Instant::now(), reply)));
-        match block_on(asking) {
+        match asking.await {
             // The thread ends only once it has nothing left to write.
             Err(error) if error == thread_ended() => Ok(()),
             result => result,
         }
     }
 
-    /// Waits until the thread has looked for tasks, and has submitted those that there is room for.
-    pub(super) fn catch_up(&self) -> Result<(), Error> {
-        self.post(|mail| mail.wants_poll = true)?;
-        self.flush()
+    pub(super) fn flush(&self) -> Result<(), Error> {
+        // The store's own thread gets here when it drops a claim that the pool has refused.
+        let is_own_thread = self.thread.get().is_some_and(|(id, _)| *id == thread::current().id());
+        if is_own_thread { Ok(()) } else { block_on(self.flush_async()) }
     }
 
-    pub(super) fn set_waker(&self, waker: Waker) {
-        self.waker.get_or_init(|| waker);
+    /// Waits until the thread has acted on a change that this process has made to the tables.
+    pub(super) async fn notice_change(&self) {
+        let _ = self.post(|mail| mail.wants_poll = true);
+        // The change is committed, so an error here is no error of the call that made it.
+        let _ = self.flush_async().await;
+    }
+
+    /// Makes the calling thread the one that reads the mail.
+    pub(super) fn set_reader(&self, waker: Waker) {
+        self.thread.get_or_init(|| (thread::current().id(), waker));
     }
 
     pub(super) fn take(&self) -> Mail {
@@ -154,15 +198,26 @@ impl Mailbox {
     }
 }
 
+impl Supplier for Mailbox {
+    fn catch_up(&self) -> Supply {
+        let asking =
+            self.ask(|requests, reply| requests.catch_ups.push_back((Instant::now(), reply)));
+        let idle = || (Supply { is_busy: false, next_due: None }, Vec::new());
+        let (supply, timed_out) = block_on(asking).unwrap_or_else(|_| idle());
+        timed_out.iter().for_each(Stopper::stop);
+        supply
+    }
+}
+
 impl Requests {
     pub(super) fn append(&mut self, mut later: Self) {
         self.pushes.append(&mut later.pushes);
-        self.calls.append(&mut later.calls);
+        self.catch_ups.append(&mut later.catch_ups);
         self.flushes.append(&mut later.flushes);
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.pushes.is_empty() && self.calls.is_empty() && self.flushes.is_empty()
+        self.pushes.is_empty() && self.catch_ups.is_empty() && self.flushes.is_empty()
     }
 
     /// Gives `error` to all who have waited for `limit`.
@@ -178,8 +233,8 @@ impl Requests {
         for reply in pushes.chain(overdue(&mut self.flushes, limit)) {
             let _ = reply.send(Err(error.clone()));
         }
-        for call in overdue(&mut self.calls, limit) {
-            call(Err(error.clone()));
+        for reply in overdue(&mut self.catch_ups, limit) {
+            let _ = reply.send(Err(error.clone()));
         }
     }
 }

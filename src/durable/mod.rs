@@ -3,7 +3,7 @@
 //!
 //! A [`Queue`] stands in front of a pool. When [`push`](Queue::push) has returned, the task is on
 //! disk, and it runs until it succeeds or becomes a [`DeadLetter`]. After a crash it may run again,
-//! so a handler should be safe to repeat; [`task_id`] helps with that.
+//! so a handler should be safe to repeat; [`Attempt::idempotency_key`] helps with that.
 //!
 //! ```
 //! use pool_factory::PoolFactory;
@@ -25,28 +25,19 @@
 //!
 //! `docs/durable.md` has the promises, the limits and the stored format.
 
-// Imports point from the top of this list to the bottom, except that the public types know each
-// other, and so do a consumer and its mailbox.
-mod queue;
-mod store;
-mod task;
+// Imports point from the top of this list to the bottom, except that a consumer and its mailbox know
+// each other, and so do an address and the databases. Each folder's `mod.rs` says how it works.
+mod api;
 
 mod driver;
 mod exit;
 
-mod claims;
-mod migrate;
-mod owner;
-mod pushes;
-mod telemetry;
+mod background;
 
-mod feeder;
-mod inbox;
-mod isolation;
-mod window;
-
-mod consumer;
 mod mailbox;
+mod serving;
+
+mod address;
 mod tables;
 
 #[cfg(feature = "postgres")]
@@ -54,18 +45,22 @@ mod postgres;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
+mod clock;
 mod database;
 mod error;
-#[allow(dead_code)]
+mod filter;
 mod payload;
 mod record;
 mod schedule;
 mod stats;
 
-pub use consumer::task_id;
+pub use api::mending::Pieces;
+pub use api::queue::Queue;
+pub use api::statement::Statement;
+pub use api::store::Store;
+pub use api::task::{MAX_PAYLOAD, TaskBuilder};
 pub use error::Error;
-pub use queue::Queue;
+pub use filter::{Filter, State};
 pub use schedule::Schedule;
-pub use stats::{DeadLetter, QueueStats};
-pub use store::Store;
-pub use task::{MAX_PAYLOAD, TaskBuilder};
+pub use serving::attempt::Attempt;
+pub use stats::{DeadLetter, QueueStats, StoredSchedule, StoredTask};

@@ -1,51 +1,101 @@
-//! A stored task's state, and what each way of ending a claim does to it.
+//! A stored task, and what each way of ending a claim does to it.
 //!
 //! ```text
-//! inbox ──> Blocked ──> Ready ──> Claimed ──> deleted, Ready or Dead
-//!                         │ (two crashes)
-//!                         └─> Suspect ──> Alone ──> deleted, Ready, Suspect or Dead
+//! inbox ──> blocked behind its key ──> ready ──> claimed ──> deleted, ready again, or dead
 //! ```
-//!
-//! A crash is not a failed attempt, because most of the tasks that a process has claimed did not
-//! cause it, and many had not started. A task that was claimed during two crashes is a suspect, and
-//! runs alone. Only two crashes while it ran alone bury it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-/// The column `state`. The statements use these numbers, and 4 for a task that is blocked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum State {
-    Ready = 0,
-    Claimed = 1,
-    Alone = 2,
-    Suspect = 3,
-    Dead = 5,
-}
-
-pub(super) const CRASHES_TO_SUSPECT: i64 = 2;
-const CRASHES_ALONE_TO_BURY: i64 = 2;
+use crate::Priority;
 
 /// An error's text is cut to this many characters.
 const MAX_ERROR: usize = 4096;
 
-/// A task that is not stored yet.
-#[derive(Debug)]
+/// The key of a schedule's tasks is this and its name. No other key may begin with it.
+pub(super) const SCHEDULE_KEY: &str = "\u{1}schedule\u{1}";
+
+pub(super) fn schedule_of_key(key: &str) -> Option<&str> {
+    key.strip_prefix(SCHEDULE_KEY)
+}
+
+/// A priority, as an index that counts from the highest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Level {
+    High,
+    #[default]
+    Normal,
+    Low,
+}
+
+impl Level {
+    pub(super) const ALL: [Self; 3] = [Self::High, Self::Normal, Self::Low];
+
+    /// From the column `priority`.
+    pub(super) fn of(priority: i64) -> Self {
+        Self::ALL[(1 - priority.signum()) as usize]
+    }
+
+    pub(super) fn priority(self) -> i64 {
+        1 - self as i64
+    }
+}
+
+impl From<Priority> for Level {
+    fn from(priority: Priority) -> Self {
+        match priority {
+            Priority::High => Self::High,
+            Priority::Normal => Self::Normal,
+            Priority::Low => Self::Low,
+        }
+    }
+}
+
+impl From<Level> for Priority {
+    fn from(level: Level) -> Self {
+        match level {
+            Level::High => Self::High,
+            Level::Normal => Self::Normal,
+            Level::Low => Self::Low,
+        }
+    }
+}
+
+/// A task that is not stored yet. It is due after `delay`, and no sooner than `at`.
+#[derive(Clone, Debug, Default)]
 pub(super) struct NewRecord {
-    pub(super) priority: i64,
+    pub(super) level: Level,
     pub(super) delay: Duration,
+    /// Milliseconds since 1970.
+    pub(super) at: i64,
     pub(super) key: Option<String>,
+    pub(super) is_unique: bool,
     pub(super) payload: String,
+}
+
+impl NewRecord {
+    pub(super) fn may_be_delayed(&self) -> bool {
+        !self.delay.is_zero() || self.at != 0
+    }
 }
 
 /// A claimed task, without its payload.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Record {
+    /// The id of its row.
     pub(super) id: i64,
+    /// The id that users know. It differs if the task was renumbered as it left the inbox.
+    pub(super) task_id: i64,
     pub(super) owner: i64,
-    pub(super) key: Option<Vec<u8>>,
+    pub(super) level: Level,
+    pub(super) due: i64,
+    pub(super) created: i64,
+    /// How old it was when it was claimed.
+    pub(super) age: Duration,
+    pub(super) key: Option<Arc<[u8]>>,
     pub(super) failures: i64,
+    /// The crashes that it has been in since it last ran to an end.
     pub(super) crashes: i64,
-    pub(super) crashes_alone: i64,
     /// How long ago its payload first failed to decode.
     pub(super) undecodable_for: Option<Duration>,
 }
@@ -56,68 +106,84 @@ pub(super) enum Outcome {
     Done,
     /// It never started, or it was told to stop.
     Released,
-    Failed {
-        error: String,
-        retry_in: Option<Duration>,
-    },
-    Undecodable {
-        error: String,
-        keep_for: Duration,
-    },
-    Crashed {
-        was_alone: bool,
-    },
+    Setback(Setback),
+}
+
+/// Why a task has to wait, or is a dead letter.
+#[derive(Debug)]
+pub(super) struct Setback {
+    pub(super) cause: Cause,
+    pub(super) error: String,
+    /// `None` makes it a dead letter.
+    pub(super) retry_in: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub(super) enum Cause {
+    Failed,
+    /// The handler has asked for another run, which counts no failure.
+    PutOff,
+    /// The error may quote the payload, so logs get this summary instead.
+    Undecodable(String),
+    Crashed,
 }
 
 /// What is written when a task stays in the table.
 #[derive(Debug)]
 pub(super) struct Update {
-    pub(super) state: State,
+    pub(super) is_dead: bool,
     /// `None` keeps its place in the queue.
     pub(super) delay: Option<Duration>,
     /// `None` keeps the last one.
     pub(super) error: Option<String>,
+    pub(super) failures: i64,
+    pub(super) crashes: i64,
+    pub(super) undecodable_for: Option<Duration>,
 }
 
-impl Record {
-    /// Counts the outcome. `None` means that the task is to be deleted.
-    pub(super) fn apply(&mut self, outcome: Outcome) -> Option<Update> {
-        let (retry_in, error) = match outcome {
-            Outcome::Done => return None,
-            Outcome::Released => return Some(self.release()),
-            Outcome::Crashed { was_alone } => {
-                self.crashes += 1;
-                self.crashes_alone += i64::from(was_alone);
-                if self.crashes_alone < CRASHES_ALONE_TO_BURY {
-                    return Some(self.release());
-                }
-                (None, "the process died twice while this task ran alone".into())
+/// A claim that has ended here, but not yet in the database.
+pub(super) struct Ended {
+    pub(super) queue: Arc<str>,
+    pub(super) record: Record,
+    /// `None` if the task is done.
+    pub(super) update: Option<Update>,
+    /// `None` if the task is done or was released.
+    pub(super) cause: Option<Cause>,
+}
+
+impl Ended {
+    pub(super) fn new(queue: &Arc<str>, record: Record, outcome: Outcome) -> Self {
+        let Record { failures, crashes, undecodable_for, .. } = record;
+        let unchanged =
+            Update { is_dead: false, delay: None, error: None, failures, crashes, undecodable_for };
+        let (update, cause) = match outcome {
+            Outcome::Done => (None, None),
+            Outcome::Released => (Some(unchanged), None),
+            Outcome::Setback(setback) => (Some(unchanged.after(&setback)), Some(setback.cause)),
+        };
+        Self { queue: Arc::clone(queue), record, update, cause }
+    }
+}
+
+impl Update {
+    fn after(self, Setback { cause, error, retry_in }: &Setback) -> Self {
+        let (failures, crashes, undecodable_for) = match cause {
+            Cause::Failed => (self.failures + 1, 0, None),
+            Cause::PutOff => (self.failures, 0, None),
+            Cause::Undecodable(_) => {
+                (self.failures, 0, Some(self.undecodable_for.unwrap_or_default()))
             }
-            Outcome::Failed { error, retry_in } => {
-                self.failures += 1;
-                (self.crashes, self.crashes_alone, self.undecodable_for) = (0, 0, None);
-                (retry_in, error)
-            }
-            Outcome::Undecodable { error, keep_for } => {
-                (self.crashes, self.crashes_alone) = (0, 0);
-                let waited = *self.undecodable_for.get_or_insert_default();
-                // Often at first, because in a rolling deploy the newer program is already there.
-                let pause = (waited / 4).clamp(Duration::from_millis(250), Duration::from_secs(30));
-                ((waited < keep_for).then(|| pause.min(keep_for - waited)), error)
-            }
+            Cause::Crashed => (self.failures, self.crashes + 1, self.undecodable_for),
+        };
+        let delay = match (cause, retry_in) {
+            // It must not go behind a backlog that came while it ran.
+            (Cause::Crashed, Some(Duration::ZERO)) => None,
+            // A dead letter's `due` is the time of its burial.
+            _ => Some(retry_in.unwrap_or_default()),
         };
         // PostgreSQL cannot store a NUL.
         let error = error.chars().take(MAX_ERROR).map(|c| if c == '\0' { '\u{fffd}' } else { c });
-        Some(Update {
-            state: if retry_in.is_some() { State::Ready } else { State::Dead },
-            // A dead letter's `due` is the time of its burial.
-            delay: Some(retry_in.unwrap_or_default()),
-            error: Some(error.collect()),
-        })
-    }
-
-    fn release(&self) -> Update {
-        let state = if self.crashes < CRASHES_TO_SUSPECT { State::Ready } else { State::Suspect };
-        Update { state, delay: None, error: None }
+        let (is_dead, error) = (retry_in.is_none(), Some(error.collect()));
+        Self { is_dead, delay, error, failures, crashes, undecodable_for }
     }
 }

@@ -184,14 +184,6 @@ impl<'pool, D, F, I, R> TaskBuilder<'pool, WithData<D, F, I, R>> {
         let Self { engine, site, options, work } = self;
         TaskBuilder { engine, site, options, work: work.with_rescue(rescue) }
     }
-
-    /// Marks a copy of a task in a durable queue, to which its rescue gives it back. It is dropped
-    /// when intake closes, and then counts as handed over. Reports name `site` as its origin.
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
-    pub(crate) fn stored(mut self, site: Site) -> Self {
-        self.options.is_stored = true;
-        Self { site, ..self }
-    }
 }
 
 #[expect(private_bounds, reason = "both kinds of work have it, and users cannot add a kind")]

@@ -441,25 +441,6 @@ impl Pool {
         configure::size(&self.engine).0
     }
 
-    /// If the pool is in a sandbox, has that call `supply` before it counts as settled.
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
-    pub(crate) fn add_supplier(&self, supply: impl Fn() + Send + Sync + 'static) {
-        use crate::sandbox::{Supplier, Supply};
-
-        struct Blocking<F>(F);
-
-        impl<F: Fn() + Send + Sync> Supplier for Blocking<F> {
-            fn catch_up(&self) -> Supply {
-                (self.0)();
-                Supply { is_busy: false, next_due: None }
-            }
-        }
-
-        if let Some(clock) = self.sandbox_clock() {
-            clock.add_supplier(Arc::new(Blocking(supply)));
-        }
-    }
-
     /// How many more tasks fit just now.
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(crate) fn room(&self) -> usize {

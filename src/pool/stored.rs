@@ -4,8 +4,6 @@
 //! closure or future gives the row back. That may wait for a commit, so the pool treats it as it does a
 //! rescue: it runs on a thread of its own, and a shutdown waits for it.
 
-#![allow(dead_code)]
-
 use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -125,6 +123,11 @@ impl Pool {
         };
         let tracked = track::Tracked::new(future, guard, task.site(), None, ending);
         Ok((Stopper { engine, task }, StoredFuture { tracked }))
+    }
+
+    /// Whether the shutdown has told the pool's running tasks to stop.
+    pub(crate) fn is_past_deadline(&self) -> bool {
+        self.engine().stage().is_past_deadline()
     }
 
     pub(crate) fn is_same(&self, other: &Pool) -> bool {

@@ -1,7 +1,7 @@
 //! A sandbox's clock, as a durable store sees it.
 
 // Only a durable store uses this.
-#![allow(dead_code)]
+#![cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(dead_code))]
 
 use std::sync::Arc;
 use std::time::Duration;

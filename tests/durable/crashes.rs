@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use libc::{SIGCONT, SIGKILL, SIGSTOP};
 use pool_factory::durable::Store;
 use pool_factory::task;
 
 use crate::fixture::*;
-use crate::programs::End;
 use crate::replica::{POISON, journal, replica};
 
 const LEASE: Duration = Duration::from_secs(10);
@@ -73,89 +72,55 @@ on! { [postgres]
 }
 
 on! { [sqlite, postgres]
-    fn a_poison_task_is_buried_alone(db: &Db) {
+    fn a_poison_task_is_buried_and_none_of_the_tasks_beside_it(db: &Db) {
         let queue = db.queue::<u32>();
         queue.push_all(0..1000).unwrap();
-        // Two crashes make it a suspect, and two more convict it.
-        for _ in 0..4 {
-            assert_eq!(replica(db, "poisoned").run().end, End::Signal(SIGKILL));
-            assert_eq!(queue.stats().unwrap().dead, 0);
+        // The replica has two delays after crashes, so the third crash can bury a task.
+        let mut crashes = 0;
+        while queue.stats().unwrap().dead == 0 {
+            let mut running = replica(db, "poisoned").start();
+            eventually("it dies, or buries the task", || {
+                thread::sleep(ms(10));
+                running.has_ended() || counts(&queue) == [0, 0, 1]
+            });
+            crashes += usize::from(running.has_ended());
         }
+        assert!((3..20).contains(&crashes), "{crashes}");
         let _survivor = replica(db, "poisoned").start();
         await_counts(&queue, [0, 0, 1]);
 
         let letter = queue.dead_letters(0, 1).unwrap().remove(0);
-        assert!(letter.payload == POISON.to_string().as_bytes() && letter.error.contains("alone"));
+        assert!(letter.payload == POISON.to_string().as_bytes() && letter.error.contains("died"));
         let expected = (0..1000).filter(|&it| it != POISON).map(|it| format!("{it} 1"));
         assert_eq!(BTreeSet::from_iter(journal(db).lines().map(String::from)), expected.collect());
     }
 
-    fn a_suspect_is_not_blamed_for_the_poison_in_another_store_of_its_process(db: &Db) {
+    fn a_crash_has_all_the_claims_of_its_owner_in_whichever_queue(db: &Db) {
         let store = Store::open(&db.address).unwrap();
-        let [poisoned, sound] = ["jobs", "sound"].map(|name| store.queue::<u32>(name).unwrap());
+        // The owner 7 died with two tasks that have crashed equally often, and the owner 8 with one.
         db.app().run(
-            "INSERT INTO pool_factory_tasks (queue, priority, state, due, crashes, crashes_alone, payload)
-             VALUES ('jobs', 0, 3, 0, 3, 1, '1'), ('sound', 0, 3, 0, 3, 1, '2')",
+            "INSERT INTO pool_factory_tasks (queue, priority, state, owner, due, crashes, payload)
+             VALUES ('a', 0, 1, 7, 0, 1, '1'), ('b', 0, 1, 7, 0, 1, '2'), ('b', 0, 1, 8, 0, 1, '3')",
         );
-        assert_eq!(replica(db, "two stores").run().end, End::Signal(SIGKILL));
-        for queue in [&poisoned, &sound] {
-            queue.serve(&db.registry.get("jobs"), |_| OK).unwrap();
+        for (name, sound, dead) in [("a", 1, 0), ("b", 2, 1)] {
+            let queue = store.queue::<u32>(name).unwrap().retry_after_crash([Duration::ZERO]);
+            assert_eq!(db.receive(&queue, 1).next(), sound);
+            await_counts(&queue, [0, 0, dead]);
         }
-        await_counts(&poisoned, [0, 0, 1]);
-        await_counts(&sound, [0, 0, 0]);
     }
 
-    fn a_suspect_runs_beside_a_long_task_rather_than_never_and_is_not_blamed_then(db: &Db) {
-        let (queue, app) = (db.queue::<u32>(), db.app());
-        queue.push(&1).unwrap();
-        let mut owner = replica(db, "wait").start();
-        owner.hear("started 1");
-        let began = Instant::now();
-        app.run(
-            "INSERT INTO pool_factory_tasks (queue, priority, state, due, crashes, crashes_alone, payload)
-             VALUES ('jobs', 0, 3, 0, 3, 1, '2')",
-        );
-        owner.hear("started 2");
-        assert!(began.elapsed() >= ms(1000));
-        drop(owner);
-        assert_eq!(sorted(db.receive(&queue, 2).take(2)), [1, 2]);
-        await_counts(&queue, [0, 0, 0]);
-    }
-
-    fn a_suspect_whose_pool_is_busy_does_not_hold_up_other_queues(db: &Db) {
-        let (store, blocker) = (Store::open(&db.address).unwrap(), Blocker::new());
-        let (busy, other, gate) = (store.queue("busy").unwrap(), store.queue("other").unwrap(), blocker.clone());
-        busy.serve(&db.pool("busy", 1), move |_: u32| { gate.wait(); OK }).unwrap();
-        busy.push(&1).unwrap();
-        blocker.wait_for_arrivals(1);
+    fn a_task_that_waits_after_a_crash_keeps_its_key_and_holds_up_nothing_else(db: &Db) {
+        let queue = db.queue::<u32>().retry_after_crash([100_000 * HOUR]);
         db.app().run(
-            "INSERT INTO pool_factory_tasks (queue, priority, state, due, crashes, payload)
-             VALUES ('busy', 0, 3, 0, 2, '2')",
+            "INSERT INTO pool_factory_tasks (queue, key, priority, state, owner, due, payload)
+             VALUES ('jobs', 'a', 0, 1, 7, 0, '1')",
         );
-        let ran = db.receive(&other, 1);
-        (0..3).for_each(|_| ran.assert_quiet());
-        other.push(&3).unwrap();
+        queue.task(&2).key("a").push().unwrap();
+        queue.push(&3).unwrap();
+        let ran = db.receive(&queue, 1);
         assert_eq!(ran.next(), 3);
-        assert_eq!(counts(&busy), [1, 1, 0]);
-    }
-
-    fn a_long_suspect_does_not_stop_its_queue_for_good(db: &Db) {
-        let queue = db.queue::<u32>();
-        db.app().run(
-            "INSERT INTO pool_factory_tasks (queue, priority, state, due, crashes, crashes_alone, payload)
-             VALUES ('jobs', 0, 3, 0, 2, 1, '1')",
-        );
-        let (mut owner, took) = timed(|| {
-            let mut owner = replica(db, "wait").start();
-            owner.hear("started 1");
-            owner
-        });
-        assert!(took >= ms(1000), "a process that has just started must not run a suspect");
-        queue.push(&2).unwrap();
-        let ((), took) = timed(|| owner.hear("started 2"));
-        assert!(took > LEASE - SLACK && took < LEASE + SLACK, "{took:?}");
-        // It had company when the process died, so it is not buried.
-        drop(owner);
-        assert_eq!(sorted(db.receive(&queue, 2).take(2)), [1, 2]);
+        ran.assert_quiet();
+        let stats = queue.stats().unwrap();
+        assert_eq!((stats.waiting, stats.retrying, stats.waiting_after_crash), (2, 1, 1));
     }
 }

@@ -71,7 +71,8 @@ on! { [sqlite, postgres]
         old.hear("started 1");
         old.signal(SIGTERM);
         assert_eq!(db.receive(&queue, 1).next(), 1);
-        old.finish().expect_stderr(&["abandoned from tests/durable/replica.rs"]);
+        let stderr = old.finish().stderr;
+        assert!(!stderr.contains("lost"), "{stderr}");
     }
 
     fn a_deploy_under_load_repeats_nothing_and_push_works_to_the_end(db: &Db) {

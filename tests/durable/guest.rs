@@ -2,8 +2,7 @@
 
 use std::fs;
 
-use pool_factory::durable::{Error, MAX_PAYLOAD, Store, task_id};
-use pool_factory::task;
+use pool_factory::durable::{Attempt, Error, MAX_PAYLOAD, Store};
 
 use crate::fixture::*;
 use crate::programs::End;
@@ -88,10 +87,10 @@ on! { [sqlite, postgres]
 
     fn a_newer_format_is_a_clear_error(db: &Db) {
         drop(db.queue::<u32>());
-        db.app().run("UPDATE pool_factory_version SET format = 2");
+        db.app().run("UPDATE pool_factory_version SET format = 3");
         let error = Store::open(&db.address).unwrap_err();
-        assert_is!(error, Error::NewerFormat { found: 2, supported: 1, .. });
-        assert!(error.to_string().contains("format 2, which is newer"), "{error}");
+        assert_is!(error, Error::NewerFormat { found: 3, supported: 2, .. });
+        assert!(error.to_string().contains("format 3, which is newer"), "{error}");
     }
 
     fn the_printed_migrations_make_tables_that_work(db: &Db) {
@@ -116,8 +115,8 @@ on! { [sqlite, postgres]
         });
         let (queue, (sender, ran)) = (db.queue::<String>(), inbox());
         assert_eq!(counts(&queue), [7, 1, 1]);
-        let handler = move |name| sender.send((name, task_id().unwrap(), task::attempt()));
-        queue.serve(&db.pool("jobs", 1), handler).unwrap();
+        let handler = move |name, it: Attempt| sender.send((name, it.task_id(), it.number()));
+        queue.serve_with(&db.pool("jobs", 1), handler).unwrap();
         await_counts(&queue, [2, 0, 1]);
 
         let ran = ran.so_far();

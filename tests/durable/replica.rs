@@ -70,7 +70,7 @@ fn main() {
         "work" | "poisoned" => {
             let late = store.queue::<u32>("late").unwrap();
             Lifecycle::hook(Phase::Cleanup, "late", move || late.push(&1).unwrap()).unwrap();
-            queue.serve(&pool, move |number| {
+            queue.retry_after_crash([ms(0), ms(500)]).serve(&pool, move |number| {
                 if number == POISON && role == "poisoned" {
                     os::kill(process::id(), libc::SIGKILL);
                     hang();
@@ -79,17 +79,6 @@ fn main() {
                 if number % 100 == 0 {
                     say("working");
                 }
-                OK
-            })
-        }
-        // The poison works while the other store's task would be running.
-        "two stores" => {
-            let sound = Store::open(env::var("STORE").unwrap()).unwrap().queue("sound").unwrap();
-            sound.serve(&pool, |_: u32| task::sleep(ms(1500))).unwrap();
-            queue.serve(&pool, |_| {
-                thread::sleep(ms(500));
-                os::kill(process::id(), libc::SIGKILL);
-                hang();
                 OK
             })
         }

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use pool_factory::durable::{Error, MAX_PAYLOAD, Queue, Store, task_id};
+use pool_factory::durable::{Attempt, Error, MAX_PAYLOAD, Queue, Store};
 use pool_factory::testing::Sandbox;
 use pool_factory::{Overflow, PoolConfig, task};
 
@@ -28,16 +28,16 @@ on! { [sqlite, postgres, pgbouncer]
     fn a_retry_keeps_the_id_and_counts_attempts_until_the_task_is_buried(db: &Db) {
         let queue = db.queue().retry([ms(30), ms(60)]);
         let (sender, runs) = inbox();
-        let handler = move |_: String| {
-            sender.send((task_id().unwrap(), task::attempt(), Instant::now())).unwrap();
+        let handler = move |_: String, attempt: Attempt| {
+            sender.send((attempt.task_id(), attempt.number(), Instant::now())).unwrap();
             Err(format!("refused\0 {}", task::attempt()))
         };
-        queue.serve(&db.pool("jobs", 2), handler).unwrap();
+        queue.serve_with(&db.pool("jobs", 2), handler).unwrap();
         queue.task(&"hello".into()).key("k").push().unwrap();
         await_counts(&queue, [0, 0, 1]);
 
         let [(id, 1, first), (same, 2, second), (still, 3, third)] = runs.so_far()[..] else { panic!() };
-        assert!(id == same && id == still && task_id().is_none());
+        assert!(id == same && id == still);
         assert!(second - first >= ms(30) && third - second >= ms(60));
         let [letter] = &queue.dead_letters(0, 10).unwrap()[..] else { panic!() };
         assert_eq!((letter.id, letter.attempts, &*letter.error), (id, 3, "refused\u{fffd} 3"));
@@ -57,8 +57,8 @@ on! { [sqlite, postgres, pgbouncer]
 }
 
 on! { [sqlite, postgres]
-    fn a_panic_or_giving_up_buries_at_once_but_a_plain_error_is_retried_by_default(db: &Db) {
-        let queue = db.queue();
+    fn giving_up_buries_at_once_but_an_error_or_a_panic_is_retried(db: &Db) {
+        let queue = db.queue().retry([ms(1)]);
         let handler = |number| match number {
             1 => panic_quietly("broken"),
             2 => {
@@ -74,7 +74,7 @@ on! { [sqlite, postgres]
         let first = queue.dead_letters(0, 1).unwrap();
         let rest = queue.dead_letters(first[0].id, usize::MAX).unwrap();
         let errors: Vec<_> = first.iter().chain(&rest).map(|it| (&*it.error, it.attempts)).collect();
-        assert_eq!(errors, [("panicked: broken", 1), ("no such user", 1)]);
+        assert_eq!(errors, [("panicked: broken", 2), ("no such user", 1)]);
     }
 
     fn a_delayed_task_starts_when_it_is_due_and_not_before(db: &Db) {

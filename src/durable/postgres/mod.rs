@@ -6,11 +6,11 @@
 mod backoff;
 mod call;
 mod certificate;
+mod dialect;
 mod errors;
 mod hosts;
 mod pooler;
 mod session;
-mod statements;
 mod tls;
 mod url;
 mod verifier;
@@ -23,9 +23,9 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use call::Call;
+pub(super) use dialect::DIALECT;
 use hosts::Hosts;
 use session::Session;
-pub(super) use statements::DIALECT;
 use tokio::runtime::{self, Runtime};
 use tokio::sync::Notify;
 use tokio::task::yield_now;

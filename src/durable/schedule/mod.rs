@@ -113,7 +113,6 @@ impl Schedule {
     }
 
     /// Refuses a period of zero, which `every` has no way to report.
-    #[allow(dead_code)]
     pub(super) fn check(&self) -> Result<(), Error> {
         if matches!(self.rule, Rule::Every(Duration::ZERO)) {
             return Err(Error::invalid("schedule", "its period must be longer than zero"));

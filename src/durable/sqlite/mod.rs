@@ -1,24 +1,24 @@
 //! A store in a SQLite file, which processes on one machine can share.
-//!
-//! Each owner holds a lock on an empty file beside the database. The operating system releases it
-//! when the process ends, however it ends, so no lease is needed.
 
+mod dialect;
+mod fairness;
 mod open_files;
-mod statements;
+mod owner_lock;
 
-use std::fs::{self, File};
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::task::Waker;
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub(super) use dialect::DIALECT;
+use fairness::Fairness;
 use log::Level;
 use open_files::OpenFile;
+use owner_lock::OwnerLock;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
-pub(super) use statements::DIALECT;
 
+use super::address::Purpose;
 use super::database::{Database, Dialect, Mode, Param, Query, Row};
 use super::error::{Error, Fault};
 use crate::contain::log;
@@ -31,44 +31,73 @@ pub(super) struct Sqlite {
     /// Whether commits are being synced.
     is_syncing: bool,
     lock: Option<OwnerLock>,
+    fairness: Fairness,
+    /// What `PRAGMA data_version` gave at the start. It changes when another connection commits.
+    first_version: i64,
     parker: Parker,
 }
 
 impl Sqlite {
-    pub(super) fn open(path: &Path) -> Result<Self, Fault> {
-        // An absolute path cannot be taken for a URI, nor for `:memory:`.
-        let path = std::path::absolute(path).map_err(|error| Error::invalid("address", error))?;
-        if open_files::is_inherited(&path) {
+    pub(super) fn open(path: &Path, purpose: Purpose) -> Result<Self, Fault> {
+        if open_files::is_inherited(path) {
             return Err(Error::Forked.into());
         }
-        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE
-            | OpenFlags::SQLITE_OPEN_CREATE
-            | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        match purpose {
+            Purpose::Creating => flags |= OpenFlags::SQLITE_OPEN_CREATE,
+            _ if path.try_exists().unwrap_or(true) => {}
+            Purpose::Existing => {
+                let reason = format!("there is no file {}", path.display());
+                return Err(Error::invalid("address", reason).into());
+            }
+            Purpose::Extra => return Err(open_files::gone().into()),
+        }
         // Only the newer versions of rusqlite need the `mut`.
         #[allow(unused_mut)]
-        let mut connection = Connection::open_with_flags(&path, flags)?;
+        let mut connection = Connection::open_with_flags(path, flags)?;
         connection.busy_handler(Some(wait_for_lock))?;
         // Otherwise a statement is compiled again whenever a parameter might change its plan.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-        connection.set_prepared_statement_cache_capacity(64);
-        let journal: String =
-            connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
-        if journal != "wal" {
-            return Err(Error::Refused("the file cannot be put in WAL mode".into()).into());
+        connection.set_prepared_statement_cache_capacity(128);
+        // The mode stays with the file, so one that has a store is in it already.
+        if purpose == Purpose::Creating {
+            let journal: String =
+                connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
+            if journal != "wal" {
+                return Err(Error::Refused("the file cannot be put in WAL mode".into()).into());
+            }
         }
-        // `fullfsync` matters on macOS, where a plain sync stops at the drive's cache.
+        // `fullfsync` matters on macOS, where a plain sync stops at the drive's cache. The log grows
+        // while any reader holds a snapshot, and only with a limit does it shrink again afterwards.
         connection.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;
-             PRAGMA cache_size = -16000",
+             PRAGMA cache_size = -16000; PRAGMA journal_size_limit = 16777216",
         )?;
-        if has_wal_reset_bug(rusqlite::version_number()) {
+        if purpose != Purpose::Extra && has_wal_reset_bug(rusqlite::version_number()) {
             let version = rusqlite::version();
             let advice = "use a rusqlite that bundles 3.51.3 or later";
             let bug = "has a rare bug that can corrupt a database with several writers";
             log(Level::Warn, format_args!("SQLite {version} {bug}: {advice}"));
         }
-        let file = OpenFile::new(&path).map_err(Error::unavailable)?;
-        Ok(Self { connection, file, is_syncing: true, lock: None, parker: Parker::new() })
+        Ok(Self {
+            first_version: connection.query_row("PRAGMA data_version", [], |row| row.get(0))?,
+            file: OpenFile::new(path).map_err(Error::unavailable)?,
+            connection,
+            is_syncing: true,
+            lock: None,
+            fairness: Fairness::default(),
+            parker: Parker::new(),
+        })
+    }
+
+    /// Whether the file has tables that are not ours, or another connection has written to it.
+    fn has_other_writers(&self) -> Result<bool, Fault> {
+        let mut statement = self.connection.prepare_cached(
+            "SELECT data_version <> ?1 OR EXISTS (SELECT 1 FROM sqlite_master
+                 WHERE tbl_name NOT GLOB 'pool_factory_*' AND tbl_name NOT GLOB 'sqlite_*')
+             FROM pragma_data_version",
+        )?;
+        Ok(statement.query_row([self.first_version], |row| row.get(0))?)
     }
 
     fn query(
@@ -107,12 +136,6 @@ impl Sqlite {
         }
         Ok(())
     }
-
-    fn lock_path(&self, owner: i64) -> PathBuf {
-        let mut path = self.file.path().as_os_str().to_owned();
-        path.push(format!("-owner-{owner:016x}"));
-        path.into()
-    }
 }
 
 /// The "WAL-reset bug" was fixed in 3.51.3, and in the patch releases 3.44.6 and 3.50.7.
@@ -145,6 +168,12 @@ impl Database for Sqlite {
             })?;
             self.is_syncing = must_sync;
         }
+        if let Some(rest) = self.fairness.rest()
+            && self.has_other_writers()?
+        {
+            thread::sleep(rest);
+        }
+        self.fairness.note_begin();
         self.execute("BEGIN IMMEDIATE", &[])
     }
 
@@ -169,35 +198,30 @@ impl Database for Sqlite {
     }
 
     fn commit(&mut self) -> Result<(), Fault> {
-        self.execute("COMMIT", &[])
+        let has_written = self.fairness.is_writing();
+        self.execute("COMMIT", &[])?;
+        self.fairness.note_end();
+        // SQLite goes on writing to a file that has been deleted or moved, where nobody will look.
+        if has_written && self.is_syncing && !self.file.is_in_place() {
+            return Err(open_files::gone().into());
+        }
+        Ok(())
     }
 
     fn rollback(&mut self) {
         // It fails if the error has ended the transaction already.
         let _ = self.script("ROLLBACK");
+        self.fairness.note_end();
     }
 
     fn show_alive(&mut self, owner: Option<i64>) -> Result<(), Fault> {
         self.lock = None;
-        if let Some(path) = owner.map(|owner| self.lock_path(owner)) {
-            let refusal = |error| Error::unavailable(format!("{}: {error}", path.display()));
-            self.lock = Some(OwnerLock::take(&path).map_err(refusal)?);
-        }
+        self.lock = owner.map(|owner| OwnerLock::take(self.file.path(), owner)).transpose()?;
         Ok(())
     }
 
-    #[clippy::msrv = "1.89"]
-    fn has_died(&mut self, owner: i64) -> bool {
-        let path = self.lock_path(owner);
-        match File::open(&path) {
-            // A shared lock, so that two who look at once do not take each other for the owner.
-            Ok(file) if file.try_lock_shared().is_ok() => {
-                let _ = fs::remove_file(path);
-                true
-            }
-            Ok(_) => false,
-            Err(error) => error.kind() == ErrorKind::NotFound,
-        }
+    fn has_died(&mut self, owner: i64) -> Result<bool, Error> {
+        owner_lock::has_died(self.file.path(), owner)
     }
 
     fn waker(&self) -> Waker {
@@ -207,26 +231,6 @@ impl Database for Sqlite {
     fn wait(&mut self, until: Option<Instant>) -> Vec<String> {
         park(&self.parker, until);
         Vec::new()
-    }
-}
-
-struct OwnerLock {
-    path: PathBuf,
-    _file: File,
-}
-
-impl OwnerLock {
-    #[clippy::msrv = "1.89"]
-    fn take(path: &Path) -> std::io::Result<Self> {
-        let file = File::create_new(path)?;
-        file.lock()?;
-        Ok(Self { path: path.into(), _file: file })
-    }
-}
-
-impl Drop for OwnerLock {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
     }
 }
 

@@ -1,4 +1,5 @@
-//! Which database files were open when this process was forked.
+//! Which database files are open, whether they are still in place, and which were open when this
+//! process was forked.
 //!
 //! SQLite keeps one record of its locks for each file in a process. A child inherits the record but
 //! not the locks, so even a new connection there would hold none. Another process could then delete
@@ -7,6 +8,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::durable::error::Error;
 use crate::sys::fork::PerProcess;
 
 static FILES: PerProcess<Files> = PerProcess::new();
@@ -40,26 +42,56 @@ pub(super) fn is_inherited(path: &Path) -> bool {
     path.canonicalize().is_ok_and(|path| files().inherited.contains(&path))
 }
 
-/// The canonical path of a file that counts as open until this is dropped.
-pub(super) struct OpenFile(PathBuf);
+pub(super) fn gone() -> Error {
+    Error::Refused("its file has been deleted, moved or replaced since the store was opened".into())
+}
+
+/// A file that counts as open until this is dropped.
+pub(super) struct OpenFile {
+    /// It is canonical.
+    path: PathBuf,
+    /// The database and its write-ahead log, each with what `identity` gave at the start.
+    parts: [(PathBuf, Option<(u64, u64)>); 2],
+}
 
 impl OpenFile {
+    /// The connection must have read from the file, which opens the log.
     pub(super) fn new(path: &Path) -> std::io::Result<Self> {
         let path = path.canonicalize()?;
         own().push(path.clone());
-        Ok(Self(path))
+        let mut log = path.clone().into_os_string();
+        log.push("-wal");
+        let parts = [path.clone(), log.into()].map(|part| (part.clone(), identity(&part)));
+        Ok(Self { path, parts })
     }
 
     pub(super) fn path(&self) -> &Path {
-        &self.0
+        &self.path
+    }
+
+    pub(super) fn is_in_place(&self) -> bool {
+        self.parts.iter().all(|(part, first)| first.is_none() || identity(part) == *first)
     }
 }
 
 impl Drop for OpenFile {
     fn drop(&mut self) {
         let mut own = own();
-        if let Some(index) = own.iter().position(|path| *path == self.0) {
+        if let Some(index) = own.iter().position(|path| *path == self.path) {
             own.swap_remove(index);
         }
     }
+}
+
+/// It must not open the file, because closing it would release all of this process's locks on it.
+#[cfg(unix)]
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    use std::os::unix::fs::MetadataExt;
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
+}
+
+/// Windows lets nobody delete or move a file that SQLite has open.
+#[cfg(not(unix))]
+fn identity(_: &Path) -> Option<(u64, u64)> {
+    None
 }

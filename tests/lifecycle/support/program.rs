@@ -94,6 +94,11 @@ impl Running {
         self.child.id()
     }
 
+    #[allow(dead_code)]
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub fn signal(&self, signal: i32) {
         os::kill(self.id(), signal);
     }

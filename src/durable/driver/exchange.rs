@@ -1,0 +1,280 @@
+//! The *exchange*: one transaction that writes how claims have ended, and makes the next ones.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::claims::Claims;
+use super::feeder::Feeder;
+use super::sharing;
+use super::window::{MAX_AHEAD, MAX_BYTES};
+use crate::durable::background::telemetry::Telemetry;
+use crate::durable::database::Mode;
+use crate::durable::error::Fault;
+use crate::durable::record::{Ended, Level, NewRecord, Update};
+use crate::durable::tables::claims::{Claimed, Wanted};
+use crate::durable::tables::{Connection, Position};
+
+/// While the pools have enough to do, ended claims wait this long for more to join them.
+const LINGER: Duration = Duration::from_millis(20);
+
+/// For a feeder's consumer, how many tasks to claim at each level.
+type Plan = Vec<(u64, [usize; 3])>;
+
+impl Claims {
+    /// When the next exchange is due, if there is anything for it to do.
+    pub(super) fn next_exchange(&mut self, may_claim: bool) -> Option<Instant> {
+        let (now, exchange_time) = (Instant::now(), self.exchange_time);
+        let plan = if may_claim { self.plan() } else { Plan::new() };
+        if plan.is_empty() && self.is_settled() {
+            return None;
+        }
+        let Some(since) = self.ended_since.filter(|_| !self.ended.is_empty()) else {
+            return Some(now);
+        };
+        let has_ended = |it: &Feeder| self.ended.iter().any(|ended| ended.queue == *it.queue());
+        let is_hungry = |(id, feeder): (&u64, &mut Feeder)| {
+            let is_affected = plan.iter().any(|(planned, _)| planned == id) || has_ended(feeder);
+            is_affected && !feeder.is_well_supplied(exchange_time)
+        };
+        Some(if self.feeders.iter_mut().any(is_hungry) { now } else { since + LINGER })
+    }
+
+    fn plan(&mut self) -> Plan {
+        let (mut plan, exchange_time) = (Plan::new(), self.exchange_time);
+        let is_involved = |feeder: &&mut Feeder| feeder.prospects.has_ready() || !feeder.is_empty();
+        let mut feeders: Vec<_> = self.feeders.values_mut().filter(is_involved).collect();
+        feeders.sort_by_key(|feeder| (feeder.group, feeder.last_claim));
+        for group in feeders.chunk_by_mut(|one, other| one.group == other.group) {
+            let demands = group.iter_mut().map(|feeder| feeder.demand(exchange_time)).collect();
+            let (limits, mut planned) = (sharing::share(group[0].capacity(), demands), 0);
+            for (feeder, mut limits) in group.iter_mut().zip(limits).filter(|it| it.1 != [0; 3]) {
+                let room = feeder.room();
+                for limit in &mut limits {
+                    *limit = room.saturating_sub(planned).min(*limit);
+                    planned += *limit;
+                }
+                if limits != [0; 3] {
+                    plan.push((feeder.consumer.id, limits));
+                }
+            }
+        }
+        plan
+    }
+
+    pub(super) fn exchange(
+        &mut self,
+        connection: &mut Connection,
+        (owner, may_claim): (i64, bool),
+        telemetry: &Telemetry,
+    ) -> Result<(), Fault> {
+        self.expect_successors();
+        let mut requests = Vec::new();
+        for (id, limits) in if may_claim { self.plan() } else { Plan::new() } {
+            let Some(feeder) = self.feeders.get_mut(&id) else { continue };
+            let from = feeder.prospects.positions(self.uses_cursors).ready;
+            for level in Level::ALL.into_iter().filter(|level| limits[*level as usize] > 0) {
+                let (from, limit) = (from[level as usize], limits[level as usize]);
+                requests.push((id, Arc::clone(feeder.queue()), level, from, limit));
+            }
+        }
+        let wanted: Vec<_> = (requests.iter())
+            .map(|(_, queue, level, from, limit)| Wanted {
+                queue,
+                level: *level,
+                from: *from,
+                limit: *limit,
+            })
+            .collect();
+        let (ended, leaving, began) =
+            (std::mem::take(&mut self.ended), self.leaving(), Instant::now());
+
+        // A server that crashes undoes what is not synced, while the tasks that it gave out run on.
+        // Without a server, only a power cut does that, and it ends the tasks too.
+        let must_sync = connection.dialect().has_server && !wanted.is_empty();
+        let exchanged =
+            connection.transaction(if must_sync { Mode::Synced } else { Mode::Write }, |tables| {
+                let mut queues: Vec<_> = ended.iter().map(|ended| &*ended.queue).collect();
+                queues.dedup();
+                queues.extend(wanted.iter().map(|wanted| wanted.queue));
+                if !leaving.is_empty() {
+                    queues.extend(self.feeders.values().map(|feeder| &**feeder.queue()));
+                }
+                tables.share_queues(queues)?;
+                if !leaving.is_empty() {
+                    tables.mark_leaving(&leaving, owner)?;
+                }
+                tables.exchange(&ended, &wanted, owner)
+            });
+        let exchanged = match exchanged {
+            Ok(exchanged) => exchanged,
+            Err(fault) => {
+                self.ended = ended;
+                self.feeders.values_mut().for_each(Feeder::note_failed_exchange);
+                return Err(fault);
+            }
+        };
+        self.exchange_time = (self.exchange_time * 3 + began.elapsed()) / 4;
+        self.ended_since = None;
+        let marked = self
+            .feeders
+            .values_mut()
+            .filter(|it| it.unmarked().next().is_some_and(|id| leaving.contains(&id)));
+        marked.for_each(Feeder::note_marked);
+
+        self.note_written(&ended, &exchanged.cancelled, telemetry);
+        let mut missed = HashSet::new();
+        for (queue, task) in &exchanged.unblocked {
+            for feeder in self.feeders_of(queue) {
+                if feeder.prospects.note_ready(task.level, task.position) {
+                    missed.insert((feeder.consumer.id, task.level));
+                }
+            }
+        }
+        let mut claimed = HashMap::<u64, Vec<Claimed>>::new();
+        for (&(id, _, level, _, limit), tasks) in requests.iter().zip(exchanged.claimed) {
+            let Some(Feeder { prospects, .. }) = self.feeders.get_mut(&id) else { continue };
+            let has_missed = self.uses_cursors && missed.contains(&(id, level));
+            prospects.ready[level as usize] = tasks.len() == limit || has_missed;
+            if let Some(Claimed { record, .. }) = tasks.last().filter(|_| !has_missed) {
+                prospects.note_claimed(level, Position { time: record.due, id: record.id });
+            }
+            claimed.entry(id).or_default().extend(tasks);
+        }
+        self.note_shares(&claimed);
+        self.start(connection, claimed)
+    }
+
+    /// A task that ends may let the next of its key start, and the same transaction can claim that.
+    fn expect_successors(&mut self) {
+        let keyed = self.ended.iter().filter(|it| it.record.key.is_some() && it.update.is_none());
+        let mut levels: Vec<_> = keyed.map(|it| (&it.queue, it.record.level)).collect();
+        levels.dedup();
+        for feeder in self.feeders.values_mut() {
+            for (_, level) in levels.iter().filter(|(queue, _)| **queue == feeder.consumer.queue) {
+                feeder.prospects.ready[*level as usize] = true;
+            }
+        }
+    }
+
+    /// Follows up ended claims that have been committed.
+    pub(super) fn note_written(
+        &mut self,
+        ended: &[Ended],
+        cancelled: &HashSet<i64>,
+        telemetry: &Telemetry,
+    ) {
+        let kept = || ended.iter().filter(|ended| !cancelled.contains(&ended.record.id));
+        telemetry.note_ended(kept());
+        for Ended { queue, record, update, .. } in kept() {
+            let Some(Update { is_dead: false, delay, .. }) = update else { continue };
+            for Feeder { prospects, .. } in self.feeders_of(queue) {
+                match delay {
+                    Some(delay) => prospects.note_delay(*delay),
+                    None => {
+                        _ = prospects
+                            .note_ready(record.level, Position { time: record.due, id: record.id })
+                    }
+                }
+            }
+            if delay.is_none() {
+                self.unannounced.insert(Arc::clone(queue));
+            }
+        }
+    }
+
+    /// Notes for each lower priority how often it has been passed over.
+    fn note_shares(&mut self, claimed: &HashMap<u64, Vec<Claimed>>) {
+        let count = |id: &u64| {
+            let tasks = claimed.get(id).map_or(&[][..], Vec::as_slice);
+            Level::ALL.map(|level| tasks.iter().filter(|task| task.record.level == level).count())
+        };
+        let mut by_group = HashMap::<u64, [usize; 3]>::new();
+        for (id, feeder) in &self.feeders {
+            let (all, own) = (by_group.entry(feeder.group).or_default(), count(id));
+            *all = [0, 1, 2].map(|level| all[level] + own[level]);
+        }
+        for (id, feeder) in &mut self.feeders {
+            let (ready, all) = (feeder.prospects.ready, by_group[&feeder.group]);
+            sharing::note_claims(&mut feeder.passed_over, ready, count(id), all);
+        }
+    }
+
+    /// Launches committed claims, those of a higher priority first.
+    fn start(
+        &mut self,
+        connection: &mut Connection,
+        claimed: HashMap<u64, Vec<Claimed>>,
+    ) -> Result<(), Fault> {
+        let mut claimed: Vec<_> =
+            claimed.into_iter().filter(|(_, tasks)| !tasks.is_empty()).collect();
+        claimed.sort_unstable_by_key(|(id, tasks)| (tasks[0].record.level, *id));
+        let mut fetched = Ok(());
+        for (id, mut tasks) in claimed {
+            let Some(feeder) = self.feeders.get_mut(&id) else { continue };
+            if fetched.is_ok() {
+                fetched = fetch_payloads(connection, &mut tasks, feeder.held_bytes());
+            }
+            feeder.start(tasks, &connection.clock, &mut self.ended);
+        }
+        fetched
+    }
+
+    /// Stores a task as claimed and starts it, which saves a transaction. False if the task has to
+    /// wait for something, and so was not stored.
+    pub(super) fn store_and_start(
+        &mut self,
+        connection: &mut Connection,
+        owner: i64,
+        (queue, task): (&str, &NewRecord),
+    ) -> Result<bool, Fault> {
+        // While ended claims cannot be written, new ones would only pile up.
+        if task.key.is_some() || task.may_be_delayed() || self.ended.len() >= MAX_AHEAD {
+            return Ok(false);
+        }
+        let is_idle = |feeder: &Feeder| {
+            let prospects = &feeder.prospects;
+            !prospects.has_ready() && prospects.admit_at.is_none() && !prospects.needs_poll()
+        };
+        let Some(feeder) = self.feeders_of(queue).find(|it| is_idle(it)) else { return Ok(false) };
+        // It starts only if it would be the one to be claimed.
+        let id = feeder.consumer.id;
+        feeder.prospects.ready[task.level as usize] = true;
+        let has_turn = self.plan().iter().any(|(planned, _)| *planned == id);
+        let Some(feeder) = self.feeders.get_mut(&id).filter(|_| has_turn) else { return Ok(false) };
+        feeder.prospects.ready[task.level as usize] = false;
+
+        let record =
+            connection.transaction(Mode::Synced, |it| it.insert_claimed((queue, task), owner))?;
+        let Some(record) = record else { return Ok(false) };
+        let (bytes, payload) = (task.payload.len(), Some(task.payload.clone().into_bytes()));
+        feeder.start(vec![Claimed { record, bytes, payload }], &connection.clock, &mut self.ended);
+        Ok(true)
+    }
+}
+
+/// Fetches the large payloads that memory has room for. The other tasks will go back.
+fn fetch_payloads(
+    connection: &mut Connection,
+    tasks: &mut [Claimed],
+    mut held_bytes: usize,
+) -> Result<(), Fault> {
+    /// In pieces, so that a slow network can deliver each within the time limit.
+    const PIECE: usize = 4 << 20;
+
+    let mut missing = tasks.iter_mut().filter(|task| task.payload.is_none()).peekable();
+    while missing.peek().is_some() && held_bytes < MAX_BYTES {
+        let (mut piece, limit) = (HashMap::new(), MAX_BYTES.min(held_bytes + PIECE));
+        while let Some(task) = missing.next_if(|_| held_bytes < limit) {
+            held_bytes += task.bytes;
+            piece.insert(task.record.id, task);
+        }
+        let ids: Vec<_> = piece.keys().copied().collect();
+        for (id, payload) in connection.transaction(Mode::Read, |tables| tables.payloads(&ids))? {
+            if let Some(task) = piece.get_mut(&id) {
+                task.payload = Some(payload);
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,301 @@
+//! Claiming tasks, and writing how their claims have ended.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::{Position, Tables};
+use crate::durable::database::{Param, Query, Row};
+use crate::durable::error::Fault;
+use crate::durable::record::{Ended, Level, Record, Update};
+
+/// A claim returns payloads up to this size at once. Larger ones are fetched as memory allows.
+const SMALL_PAYLOAD: i64 = 4096;
+
+/// What `record` reads.
+const RECORD: &str = "id, coalesce(first_id, id), priority, due, coalesce(created, due),
+    @now - coalesce(created, due), failures, crashes, @now - undecodable_since, key";
+const AFTER_RECORD: usize = 10;
+
+/// A request for the first due tasks of one level of a queue.
+pub(crate) struct Wanted<'a> {
+    pub(crate) queue: &'a str,
+    pub(crate) level: Level,
+    pub(crate) from: Position,
+    pub(crate) limit: usize,
+}
+
+pub(crate) struct Claimed {
+    pub(crate) record: Record,
+    pub(crate) bytes: usize,
+    /// `None` if it is large, and has not been fetched.
+    pub(crate) payload: Option<Vec<u8>>,
+}
+
+/// A task whose turn within its key has come.
+pub(crate) struct Unblocked {
+    pub(crate) level: Level,
+    pub(crate) position: Position,
+}
+
+/// What an exchange has done.
+#[derive(Default)]
+pub(crate) struct Exchanged<'a> {
+    /// The tasks that were deleted instead of put back, because somebody has cancelled them.
+    pub(crate) cancelled: HashSet<i64>,
+    pub(crate) unblocked: Vec<(&'a str, Unblocked)>,
+    /// One list for each request, in the order in which the tasks are to start.
+    pub(crate) claimed: Vec<Vec<Claimed>>,
+}
+
+/// A claim that is ours, or whose owner is gone.
+pub(crate) struct Stray {
+    pub(crate) queue: String,
+    pub(crate) record: Record,
+    pub(crate) peer_crashes: i64,
+    pub(crate) is_leaving: bool,
+}
+
+impl Tables<'_> {
+    /// Writes the ended claims, advances their keys, makes new claims for `owner` and commits, all in
+    /// one round trip. The caller has shared the locks of the queues.
+    ///
+    /// A change to a claimed task does nothing if the task has another owner by now.
+    pub(crate) fn exchange<'a>(
+        &mut self,
+        ended: &'a [Ended],
+        wanted: &[Wanted<'_>],
+        owner: i64,
+    ) -> Result<Exchanged<'a>, Fault> {
+        let (mut done, mut staying, mut keys) = (Vec::new(), Vec::new(), BTreeMap::new());
+        for Ended { queue, record, update, .. } in ended {
+            match update {
+                None => done.push(record.id),
+                Some(update) => staying.push((record, update)),
+            }
+            if let Some(key) = &record.key {
+                keys.entry(&**queue).or_insert_with(Vec::new).push(&**key);
+            }
+        }
+        if !done.is_empty() {
+            self.execute(
+                "DELETE FROM pool_factory_tasks WHERE @task_in_ids AND (owner = :owner) IS TRUE",
+                params! { ids: Param::Set(&done), owner: owner },
+            )?;
+        }
+        let staying_ids: Vec<_> = staying.iter().map(|(record, _)| record.id).collect();
+        let mut queries = Vec::new();
+        if !staying.is_empty() {
+            self.put_back(&staying)?;
+            queries.push(self.delete_cancelled(&staying_ids));
+        }
+        let (first_unblock, queues) = (queries.len(), keys.keys().copied().collect::<Vec<_>>());
+        queries.extend(keys.into_iter().map(|(queue, keys)| self.unblock_query(queue, keys)));
+        let first_claim = queries.len();
+        queries.extend(wanted.iter().map(|wanted| self.claim(wanted, owner)));
+
+        let mut result = Exchanged::default();
+        result.claimed.resize_with(wanted.len(), Vec::new);
+        self.database.query_all(&queries, self.dialect.has_server, &mut |index, row| {
+            if index >= first_claim {
+                let (bytes, payload) = (row.int(AFTER_RECORD), row.bytes(AFTER_RECORD + 1));
+                let (record, payload) = (record(row, owner), payload.map(Vec::from));
+                let task = Claimed { record, bytes: bytes as usize, payload };
+                result.claimed[index - first_claim].push(task);
+            } else if index >= first_unblock {
+                result.unblocked.push((queues[index - first_unblock], unblocked(row)));
+            } else {
+                result.cancelled.insert(row.int(0));
+            }
+        })?;
+        for tasks in &mut result.claimed {
+            // `RETURNING` promises no order.
+            tasks.sort_unstable_by_key(|task| (task.record.due, task.record.id));
+        }
+        if !self.dialect.has_server {
+            self.mark_claimed(&mut result.claimed, owner)?;
+        }
+        Ok(result)
+    }
+
+    /// Without a server this only reads, and `mark_claimed` follows. The two are a third quicker than
+    /// one statement with `RETURNING`, and nobody can write in between.
+    fn claim<'a>(&self, wanted: &Wanted<'a>, owner: i64) -> Query<'a> {
+        let first = "FROM pool_factory_tasks
+            WHERE @is_unclaimed AND queue = :queue AND state = @READY AND priority = :priority
+                AND @ready_from AND due <= @now AND NOT @is_paused
+            ORDER BY due, id LIMIT :limit";
+        let payload =
+            "octet_length(payload), CASE WHEN octet_length(payload) <= :small THEN payload END";
+        let template = if self.dialect.has_server {
+            format!(
+                "UPDATE pool_factory_tasks SET {CLAIM}
+                 WHERE ctid = ANY (ARRAY (SELECT ctid {first} @skip_locked))
+                 RETURNING {RECORD}, {payload}"
+            )
+        } else {
+            format!("SELECT {RECORD}, {payload} {first}")
+        };
+        let Wanted { queue, level, from, limit } = *wanted;
+        let params = params! {
+            queue: queue, priority: level.priority(), from_time: from.time, from_id: from.id,
+            limit: limit as i64, owner: owner, small: SMALL_PAYLOAD,
+        };
+        self.query(&template, params)
+    }
+
+    fn mark_claimed(&mut self, claimed: &mut [Vec<Claimed>], owner: i64) -> Result<(), Fault> {
+        // Two `serve`s of one queue have read the same rows. They go to the first.
+        if claimed.len() > 1 {
+            let mut seen = HashSet::new();
+            for tasks in claimed.iter_mut() {
+                tasks.retain(|task| seen.insert(task.record.id));
+            }
+        }
+        let ids: Vec<_> = claimed.iter().flatten().map(|task| task.record.id).collect();
+        if ids.is_empty() {
+            return Ok(());
+        }
+        self.execute(
+            &format!("UPDATE pool_factory_tasks SET {CLAIM} WHERE @task_in_ids"),
+            params! { ids: Param::Set(&ids), owner: owner },
+        )
+    }
+
+    fn put_back(&mut self, tasks: &[(&Record, &Update)]) -> Result<(), Fault> {
+        let column = |value: &dyn Fn(&Record, &Update) -> Option<i64>| {
+            Param::ints(tasks.iter().map(|(record, update)| value(record, update)))
+        };
+        let errors = tasks.iter().map(|(_, update)| update.error.as_deref().map(str::as_bytes));
+        let params = params! {
+            id: column(&|record, _| Some(record.id)),
+            owner: column(&|record, _| Some(record.owner)),
+            is_dead: column(&|_, update| Some(update.is_dead.into())),
+            failures: column(&|_, update| Some(update.failures)),
+            crashes: column(&|_, update| Some(update.crashes)),
+            delay: column(&|_, update| update.delay.map(|delay| self.clock.delay_millis(delay))),
+            undecodable_for: column(&|_, update| Some(update.undecodable_for?.as_millis() as i64)),
+            error: Param::texts(errors),
+        };
+        self.execute(
+            "UPDATE pool_factory_tasks SET owner = @nobody,
+                 state = CASE WHEN :is_dead <> 0 THEN @DEAD ELSE @READY END,
+                 failures = :failures, crashes = :crashes, due = coalesce(@now + :delay, due),
+                 undecodable_since = @now - :undecodable_for, error = coalesce(:error, error)
+             @from_lists WHERE @task_has_id AND (owner = :owner) IS TRUE",
+            params,
+        )
+    }
+
+    /// Deletes those of the tasks that are cancelled and not claimed. It gives their ids and keys.
+    pub(super) fn delete_cancelled<'a>(&self, ids: &'a [i64]) -> Query<'a> {
+        self.query(
+            "DELETE FROM pool_factory_tasks WHERE @task_in_ids
+                 AND (is_cancelled AND state NOT IN (@CLAIMED_STATES)) IS TRUE RETURNING id, key",
+            params! { ids: Param::Set(ids) },
+        )
+    }
+
+    fn unblock_query<'a>(&self, queue: &'a str, mut keys: Vec<&'a [u8]>) -> Query<'a> {
+        keys.sort_unstable();
+        keys.dedup();
+        self.query(
+            "UPDATE pool_factory_tasks SET state = @READY @from_lists
+             WHERE @address = (SELECT @address FROM pool_factory_tasks
+                               WHERE queue = :queue AND @key_is ORDER BY key, state, id LIMIT 1)
+                 AND (state = @BLOCKED) IS TRUE
+             RETURNING priority, due, id",
+            params! { queue: queue, key: Param::texts(keys.into_iter()) },
+        )
+    }
+
+    /// Makes the first blocked task of each key ready, unless the key has one that is further along.
+    /// It ends the transaction.
+    pub(crate) fn unblock(
+        &mut self,
+        queue: &str,
+        keys: Vec<&[u8]>,
+    ) -> Result<Vec<Unblocked>, Fault> {
+        let mut tasks = Vec::new();
+        if !keys.is_empty() {
+            let query = self.unblock_query(queue, keys);
+            self.database.query_all(&[query], true, &mut |_, row| tasks.push(unblocked(row)))?;
+        }
+        Ok(tasks)
+    }
+
+    pub(crate) fn payloads(&mut self, ids: &[i64]) -> Result<Vec<(i64, Vec<u8>)>, Fault> {
+        self.rows(
+            "SELECT id, payload FROM pool_factory_tasks WHERE @task_in_ids",
+            params! { ids: Param::Set(ids) },
+            |row| (row.int(0), row.bytes(1).unwrap_or_default().into()),
+        )
+    }
+
+    /// Records that the end of this process will not be a crash of these tasks.
+    pub(crate) fn mark_leaving(&mut self, ids: &[i64], owner: i64) -> Result<(), Fault> {
+        self.execute(
+            "UPDATE pool_factory_tasks SET is_leaving = TRUE
+             WHERE @task_in_ids AND (owner = :owner) IS TRUE",
+            params! { ids: Param::Set(ids), owner: owner },
+        )
+    }
+
+    pub(crate) fn cancelled_among(&mut self, ids: &[i64]) -> Result<Vec<i64>, Fault> {
+        self.rows(
+            "SELECT id FROM pool_factory_tasks WHERE @task_in_ids AND is_cancelled",
+            params! { ids: Param::Set(ids) },
+            |row| row.int(0),
+        )
+    }
+
+    /// The claims in all queues whose owner is gone, and those of `owner`.
+    pub(crate) fn strays(&mut self, owner: Option<i64>) -> Result<Vec<Stray>, Fault> {
+        let template = format!(
+            "SELECT {RECORD}, owner, queue, peer_crashes, CAST(is_leaving AS integer)
+             FROM pool_factory_tasks WHERE @is_claimed
+                 AND (owner = :owner OR owner NOT IN (SELECT id FROM pool_factory_owners)) IS TRUE"
+        );
+        self.rows(&template, params! { owner: owner.unwrap_or(-1) }, |row| Stray {
+            record: record(row, row.int(AFTER_RECORD)),
+            queue: row.text(AFTER_RECORD + 1).unwrap_or_default(),
+            peer_crashes: row.int(AFTER_RECORD + 2),
+            is_leaving: row.is_true(AFTER_RECORD + 3),
+        })
+    }
+
+    /// For each id, records the most crashes that another task of its dead owner has been in.
+    pub(crate) fn note_peer_crashes(&mut self, tasks: &[(i64, i64)]) -> Result<(), Fault> {
+        self.execute(
+            "UPDATE pool_factory_tasks SET peer_crashes = :crashes @from_lists WHERE @task_has_id",
+            params! {
+                id: Param::ints(tasks.iter().map(|(id, _)| *id)),
+                crashes: Param::ints(tasks.iter().map(|(_, crashes)| *crashes)),
+            },
+        )
+    }
+}
+
+const CLAIM: &str = "state = @CLAIMED, owner = :owner, claimed = @now,
+    created = coalesce(created, due), peer_crashes = 0, is_leaving = FALSE";
+
+fn record(row: &dyn Row, owner: i64) -> Record {
+    Record {
+        id: row.int(0),
+        task_id: row.int(1),
+        owner,
+        level: Level::of(row.int(2)),
+        due: row.int(3),
+        created: row.int(4),
+        age: row.duration(5).unwrap_or_default(),
+        failures: row.int(6),
+        crashes: row.int(7),
+        undecodable_for: row.duration(8),
+        key: row.bytes(9).map(Into::into),
+    }
+}
+
+fn unblocked(row: &dyn Row) -> Unblocked {
+    Unblocked {
+        level: Level::of(row.int(0)),
+        position: Position { time: row.int(1), id: row.int(2) },
+    }
+}
