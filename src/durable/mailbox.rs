@@ -72,8 +72,8 @@ pub(super) struct Mail {
     pub(super) full_look: Option<FullLook>,
     /// Somebody cannot wait for the next poll.
     pub(super) wants_poll: bool,
-    /// There are claims whose owner is gone.
-    pub(super) wants_sweep: bool,
+    /// Claims that are ours, or whose owner is gone. One that we do not know of needs a sweep.
+    pub(super) strays: Vec<i64>,
     /// The process is about to end in an orderly way.
     pub(super) is_exiting: bool,
     /// The last `Store` and `Queue` have been dropped.

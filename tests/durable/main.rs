@@ -55,4 +55,6 @@ mod outages;
 mod reconnecting;
 mod running;
 #[cfg(feature = "postgres")]
+mod scans;
+#[cfg(feature = "postgres")]
 mod tls;

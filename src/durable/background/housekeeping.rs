@@ -1,7 +1,7 @@
 //! The thread that makes the regular reads whose time grows with the tables.
 //!
-//! It counts the queues for the metrics. While the store serves, it also looks for claims that have
-//! lost their owner unnoticed, and for rows that the cursors have passed (see `driver/cursor.rs`).
+//! It counts the queues for the metrics. While the store serves, it also looks for claims that their
+//! owner has left or does not know of, and for rows that the cursors have passed (see `driver/cursor.rs`).
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,6 +19,9 @@ use crate::durable::tables::outlook::Fronts;
 
 /// How long after it is named a queue is first counted.
 const FIRST_COUNT: Duration = Duration::from_secs(1);
+
+/// Our own claims that are younger than this are not worth checking. Most would have ended by then.
+const RECENT: Duration = Duration::from_secs(2);
 
 /// The longest pause, so that an alert never rests on a count that is much older.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
@@ -42,9 +45,10 @@ impl Chore {
 
 /// What the store serves, and whether it uses its cursors.
 #[derive(Clone, Default, PartialEq)]
-struct Serving {
-    queues: Vec<Arc<str>>,
-    uses_cursors: bool,
+pub(crate) struct Serving {
+    pub(crate) owner: Option<i64>,
+    pub(crate) queues: Vec<Arc<str>>,
+    pub(crate) uses_cursors: bool,
 }
 
 enum Message {
@@ -81,8 +85,7 @@ impl Housekeeping {
         self.worker.send(Message::Watch(queue));
     }
 
-    pub(crate) fn note_serving(&mut self, queues: Vec<Arc<str>>, uses_cursors: bool) {
-        let serving = Serving { queues, uses_cursors };
+    pub(crate) fn note_serving(&mut self, serving: Serving) {
         if serving != self.serving {
             self.worker.send(Message::Serving(serving.clone()));
             self.serving = serving;
@@ -151,9 +154,10 @@ impl Keeper {
             Chore::Count(queue) => self.telemetry.note_stats(queue, tables.stats(queue)?),
             Chore::FindStrays => {
                 let is_served = |name: &str| queues.iter().any(|queue| **queue == *name);
-                if tables.strays(None)?.iter().any(|stray| is_served(&stray.queue)) {
-                    let _ = self.mailbox.post(|mail| mail.wants_sweep = true);
-                }
+                let mut strays = tables.strays(self.serving.owner, RECENT)?;
+                strays.retain(|stray| is_served(&stray.queue));
+                let ids = strays.iter().map(|stray| stray.record.id).collect();
+                let _ = self.mailbox.post(|mail| mail.strays = ids);
             }
             Chore::LookFromBeginning => {
                 let from: Vec<_> = queues.iter().map(|queue| (&**queue, Fronts::FIRST)).collect();

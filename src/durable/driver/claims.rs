@@ -64,6 +64,12 @@ impl Claims {
         self.feeders.values_mut().filter(move |feeder| **feeder.queue() == *queue)
     }
 
+    /// Whether we hold this claim, or are about to write its end.
+    pub(super) fn knows(&self, id: i64) -> bool {
+        self.feeders.values().any(|feeder| feeder.holds(id))
+            || self.ended.iter().any(|ended| ended.record.id == id)
+    }
+
     /// Whether the database knows all that there is to know about our claims.
     pub(super) fn is_settled(&self) -> bool {
         self.ended.is_empty() && self.leaving().is_empty()
@@ -199,15 +205,13 @@ impl Claims {
         owner: i64,
         telemetry: &Telemetry,
     ) -> Result<(), Fault> {
-        let ended: HashSet<_> = self.ended.iter().map(|ended| ended.record.id).collect();
-        let is_known = |id| ended.contains(&id) || self.feeders.values().any(|it| it.holds(id));
         let served = |queue: &str| {
             let feeder = self.feeders.values().find(|feeder| **feeder.queue() == *queue)?;
             Some((feeder.queue(), &feeder.consumer.settings.retry_after_crash))
         };
         let judge = |tables: &mut Tables<'_>| {
-            let mut strays = tables.strays(Some(owner))?;
-            strays.retain(|stray| !is_known(stray.record.id));
+            let mut strays = tables.strays(Some(owner), Duration::ZERO)?;
+            strays.retain(|stray| stray.record.owner != owner || !self.knows(stray.record.id));
             Ok(crashes::judge(strays, owner, served))
         };
         if connection.transaction(Mode::Read, judge)?.ended.is_empty() {

@@ -29,7 +29,7 @@ use owner::{Change, Owner};
 use ticks::Ticks;
 
 use super::address::Address;
-use super::background::housekeeping::Housekeeping;
+use super::background::housekeeping::{Housekeeping, Serving};
 use super::background::telemetry::Telemetry;
 use super::database::Mode;
 use super::error::Error;
@@ -46,11 +46,6 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// The pause after a turn in which something failed.
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
-/// A commit that got no answer may still be on its way. So after a failure, we look for claims that we
-/// do not know of at once, and then this often, for this long.
-const SWEEP_EVERY: Duration = Duration::from_secs(3);
-const SWEEP_FOR: Duration = Duration::from_secs(60);
-
 /// The least time between two announcements to other processes.
 const ANNOUNCE_GAP: Duration = Duration::from_millis(10);
 
@@ -64,9 +59,8 @@ pub(super) struct Driver {
     claims: Claims,
     ticks: Ticks,
     next_check: Instant,
-    next_sweep: Option<Instant>,
+    wants_sweep: bool,
     next_announcement: Instant,
-    last_failure: Option<Instant>,
     has_failed: bool,
     is_abandoned: bool,
 }
@@ -90,9 +84,8 @@ impl Driver {
             claims: Claims::default(),
             ticks: Ticks::default(),
             next_check: now,
-            next_sweep: None,
+            wants_sweep: false,
             next_announcement: now,
-            last_failure: None,
             has_failed: false,
             is_abandoned: false,
         })
@@ -137,7 +130,7 @@ impl Driver {
         let finished = self.claims.tidy();
         if !self.claims.is_serving() {
             self.owner.leave(&mut self.connection);
-            self.housekeeping.note_serving(Vec::new(), false);
+            self.housekeeping.note_serving(Serving::default());
         }
         if self.claims.is_settled() {
             self.requests.flushes.drain(..).for_each(|(_, reply)| _ = reply.send(Ok(())));
@@ -161,9 +154,7 @@ impl Driver {
         self.requests.append(mail.requests);
         self.is_abandoned |= mail.is_abandoned;
         self.claims.is_exiting |= mail.is_exiting;
-        if mail.wants_sweep {
-            self.next_sweep = Some(now);
-        }
+        self.wants_sweep |= mail.strays.into_iter().any(|id| !self.claims.knows(id));
         if let Some(look) = mail.full_look {
             self.claims.note_full_look(look);
         }
@@ -172,7 +163,7 @@ impl Driver {
                 Order::Watch(queue) => self.housekeeping.watch(queue),
                 Order::Serve(consumer) => {
                     self.claims.add(consumer);
-                    (self.next_check, self.next_sweep) = (now, Some(now));
+                    (self.next_check, self.wants_sweep) = (now, true);
                 }
                 Order::Recur(it) => {
                     self.ticks.add(it, self.connection.clock.now(), &self.telemetry)
@@ -188,8 +179,7 @@ impl Driver {
     }
 
     fn fail(&mut self, error: &Error) {
-        let now = Instant::now();
-        (self.has_failed, self.last_failure, self.next_sweep) = (true, Some(now), Some(now));
+        self.has_failed = true;
         if self.owner.has_lapsed() {
             self.claims.revoke_all();
         }
@@ -197,13 +187,15 @@ impl Driver {
         self.receive();
         self.requests.expire(PATIENCE, error);
         // A commit may have happened though it seemed to fail.
+        self.wants_sweep = true;
         self.claims.want_poll(None);
     }
 
     /// When there will be something to do, unless the mailbox or another process wakes us before.
     fn next_turn(&mut self) -> Option<Instant> {
         let has_owner = self.owner.id().is_some();
-        if !self.requests.is_empty() || has_owner && self.claims.needs_poll() {
+        if !self.requests.is_empty() || has_owner && (self.wants_sweep || self.claims.needs_poll())
+        {
             return Some(Instant::now());
         }
         let now = self.connection.clock.now();
@@ -213,8 +205,7 @@ impl Driver {
         }
         if self.claims.is_serving() {
             let exchange = self.claims.next_exchange(self.owner.id_for_claims().is_some());
-            let serving =
-                [Some(self.next_check), self.next_sweep, self.claims.next_wake(), exchange];
+            let serving = [Some(self.next_check), self.claims.next_wake(), exchange];
             next = serving.into_iter().fold(next, earliest);
         }
         next
@@ -257,7 +248,7 @@ impl Driver {
                 self.telemetry
                     .warn("the task store was taken for dead, so its running tasks are cancelled");
                 self.claims.lose_all();
-                (self.next_check, self.next_sweep) = (now, Some(now));
+                (self.next_check, self.wants_sweep) = (now, true);
             }
             Ok(change) => {
                 self.mailbox.set_lease_end(self.owner.lease_end());
@@ -265,12 +256,11 @@ impl Driver {
                 // The poll follows the check, so that an idle store wakes once for both.
                 self.claims.want_poll(None);
                 let queues = self.claims.served_queues().into_iter().cloned().collect();
-                self.housekeeping.note_serving(queues, self.claims.uses_cursors);
+                let (owner, uses_cursors) = (self.owner.id(), self.claims.uses_cursors);
+                self.housekeeping.note_serving(Serving { owner, queues, uses_cursors });
                 self.next_check =
                     self.next_check.min(self.owner.next_removal().unwrap_or(self.next_check));
-                if change == Change::OwnersLeft {
-                    self.next_sweep = Some(now);
-                }
+                self.wants_sweep |= change == Change::OwnersLeft;
             }
             Err(fault) => {
                 if self.connection.dialect().has_server {
@@ -324,10 +314,9 @@ impl Driver {
         let Some(owner) = self.owner.id().filter(|_| self.claims.is_serving()) else {
             return Ok(());
         };
-        if has_passed(self.next_sweep) {
+        if self.wants_sweep {
             self.claims.sweep(&mut self.connection, owner, &self.telemetry)?;
-            let has_failed_lately = self.last_failure.is_some_and(|at| at.elapsed() < SWEEP_FOR);
-            self.next_sweep = if has_failed_lately { after(SWEEP_EVERY) } else { None };
+            self.wants_sweep = false;
         }
         Ok(self.claims.poll(&mut self.connection)?)
     }

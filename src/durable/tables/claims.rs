@@ -1,6 +1,7 @@
 //! Claiming tasks, and writing how their claims have ended.
 
 use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
 
 use super::{Position, Tables};
 use crate::durable::database::{Param, Query, Row};
@@ -247,14 +248,20 @@ impl Tables<'_> {
         )
     }
 
-    /// The claims in all queues whose owner is gone, and those of `owner`.
-    pub(crate) fn strays(&mut self, owner: Option<i64>) -> Result<Vec<Stray>, Fault> {
+    /// The claims in all queues whose owner is gone, and those of `owner` that have at least this age.
+    pub(crate) fn strays(
+        &mut self,
+        owner: Option<i64>,
+        age: Duration,
+    ) -> Result<Vec<Stray>, Fault> {
         let template = format!(
             "SELECT {RECORD}, owner, queue, peer_crashes, CAST(is_leaving AS integer)
              FROM pool_factory_tasks WHERE @is_claimed
-                 AND (owner = :owner OR owner NOT IN (SELECT id FROM pool_factory_owners)) IS TRUE"
+                 AND (owner = :owner AND (:age = 0 OR coalesce(claimed, 0) <= @now - :age)
+                      OR owner NOT IN (SELECT id FROM pool_factory_owners)) IS TRUE"
         );
-        self.rows(&template, params! { owner: owner.unwrap_or(-1) }, |row| Stray {
+        let params = params! { owner: owner.unwrap_or(-1), age: age.as_millis() as i64 };
+        self.rows(&template, params, |row| Stray {
             record: record(row, row.int(AFTER_RECORD)),
             queue: row.text(AFTER_RECORD + 1).unwrap_or_default(),
             peer_crashes: row.int(AFTER_RECORD + 2),
