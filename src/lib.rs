@@ -1,30 +1,37 @@
 //! Named thread pools that drain on shutdown and account for every task.
 //!
-//! A service pushes work to background threads: clear the cart, send the receipt. Then it is
-//! redeployed, and whatever was queued is gone without a trace. Here every pool has a name and one
-//! owner, so that one call, or one signal, ends them all in order and says what became of each task.
+//! Every pool has a name and one owner. So one call, or one signal, ends them all under one deadline,
+//! and says what became of each task. Most programs need only these types:
+//!
+//! | Type | Job |
+//! |---|---|
+//! | [`PoolFactory`] | Gives a pool by its name, and shuts all pools down. |
+//! | [`Pool`] | Takes tasks, timers and futures. |
+//! | [`PoolConfig`] | Sizes a pool, if the defaults do not suit. |
+//! | [`TaskHandle`] | Waits for a task's result, or cancels it. |
+//! | [`Lifecycle`] | Runs the shutdown on a signal or at exit. |
+//! | [`ShutdownReport`] | Says what was drained, and which call sites lost work. |
 //!
 //! ```
-//! use pool_factory::PoolFactory;
+//! use pool_factory::{Lifecycle, PoolFactory};
 //!
+//! let _lifecycle = Lifecycle::install()?; // SIGTERM and Ctrl-C now drain the pools first.
 //! PoolFactory::get("io").execute(|| println!("receipt sent"))?;
 //! let total = PoolFactory::get("cpu").submit(|| 19 + 23)?.join()?;
 //! println!("{total}\n{}", PoolFactory::shutdown_all());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! # A tour
+//! Go on with the [guide](manual::guide), which is the first page of the [`manual`].
 //!
-//! - [`PoolFactory`] makes pools on demand and ends them. A [`Registry`] is a private one.
-//! - [`Pool`] takes tasks, timers and futures. [`PoolConfig`] sizes it.
+//! # When you need more
+//!
+//! - [Durable queues](manual::durable) store their tasks in SQLite or PostgreSQL, so that they survive a crash.
 //! - [`TaskBuilder`] gives a task a key, retries, a rescue, a priority, a delay or an expiry.
-//! - [`TaskHandle`] waits for a task or cancels it; [`task`] is what the task itself can ask.
-//! - [`ShutdownReport`] says what was drained, and which call sites lost work.
-//! - [`Lifecycle`] runs the shutdown on a signal or at exit, between the application's hooks.
-//! - [`PoolStats`], [`Snapshot`] and the [`metrics`] recorder show a running service.
+//! - [`task`] is what a running task can ask, such as whether it should stop.
 //! - [`testing::Sandbox`] gives a test its own pools, and a clock that it moves.
-//!
-//! The manual is in the folder `docs/` of the source. Start with `guide.md`.
+//! - [`PoolStats`], [`Snapshot`] and the [`metrics`] recorder show a running service.
+//! - A [`Registry`] is a set of pools, for a library to take from its caller.
 //!
 //! # Words
 //!
@@ -50,11 +57,19 @@
 //! | `rayon` | yes | Compute pools that are rayon pools, and `Pool::install` |
 //! | `threadpool` | yes | `PoolFactory::adopt` |
 //! | `serde` | no | `Settings`: pools from a configuration file |
-//! | `tracing` | no | A task runs in the span that submitted it |
+//! | `tracing` | no | A task runs in the span that submitted it, and a stored task in a span of its own |
 //! | `sqlite`, `postgres` | no | `durable`: tasks that are stored, and survive a crash |
+//! | `tokio` | no | `durable::Queue::serve_async`, for async handlers. It needs `sqlite` or `postgres`. |
 //! | `cron` | no | `durable::Schedule::cron`, with the time zones built in. It needs `sqlite` or `postgres`. |
+//! | `cli` | no | The program `pool-factory`, which shows and mends the queues of either database |
 //! | `zookeeper` | no | `discovery`: leaving ZooKeeper before the drain |
 //! | `zookeeper-tls` | no | The same over TLS. It builds `aws-lc`, which needs a C compiler. |
+
+// On docs.rs, each item shows the features that it needs.
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+#[cfg(any(doc, doctest))]
+pub mod manual;
 
 // Imports point one way, from the top of this list to the bottom.
 #[cfg(feature = "zookeeper")]
@@ -118,30 +133,4 @@ pub use telemetry::Snapshot;
 pub mod work {
     pub use crate::job::{Once, WithData};
     pub use crate::pool::builder::Kind;
-}
-
-/// The code in the manual runs as doc tests.
-#[cfg(doctest)]
-mod manual {
-    macro_rules! pages {
-        ($($(#[$needs:meta])? $name:ident: $path:literal,)*) => {
-            $($(#[$needs])? #[doc = include_str!($path)] mod $name {})*
-        };
-    }
-
-    pages! {
-        readme: "../README.md",
-        deployment: "../docs/deployment.md",
-        #[cfg(feature = "zookeeper")] discovery: "../docs/discovery.md",
-        #[cfg(any(feature = "sqlite", feature = "postgres"))] durable: "../docs/durable.md",
-        guide: "../docs/guide.md",
-        libraries: "../docs/libraries.md",
-        lifecycle: "../docs/lifecycle.md",
-        migration: "../docs/migration.md",
-        operations: "../docs/operations.md",
-        settings: "../docs/settings.md",
-        shutdown: "../docs/shutdown.md",
-        tasks: "../docs/tasks.md",
-        testing: "../docs/testing.md",
-    }
 }
