@@ -63,5 +63,21 @@ CREATE TABLE pool_factory_schedules (
     PRIMARY KEY (queue, name)
 );
 
+-- Whoever may use the tasks may use the new tables in the same ways.
+DO $$
+DECLARE
+    given record;
+BEGIN
+    FOR given IN
+        SELECT grantee, privilege_type FROM pg_class,
+            aclexplode(coalesce(relacl, acldefault('r', relowner)))
+        WHERE oid = 'pool_factory_tasks'::regclass
+    LOOP
+        EXECUTE format('GRANT %s ON pool_factory_queues, pool_factory_schedules TO %s',
+            given.privilege_type,
+            CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE given.grantee::regrole::text END);
+    END LOOP;
+END $$;
+
 DELETE FROM pool_factory_version;
 INSERT INTO pool_factory_version VALUES (2);
