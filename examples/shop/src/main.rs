@@ -1,6 +1,7 @@
 //! One replica of the shop. `README.md` lists its settings.
 
-use std::{env, io};
+use std::env;
+use std::io::{self, IsTerminal};
 
 use anyhow::Context;
 use pool_factory::{Lifecycle, Phase};
@@ -9,7 +10,7 @@ use tokio::net::TcpListener;
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    tracing_subscriber::fmt().with_writer(io::stderr).init();
+    tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init();
     let _lifecycle = Lifecycle::install()?;
 
     let config = Config {
