@@ -21,7 +21,7 @@ use tokio::time::timeout;
 use crate::http::Api;
 use crate::server::{PASSWORD, Server, url};
 use crate::support::PATIENCE;
-use ledger::{Failure, Ledger, QUEUES};
+use ledger::{Failure, Ledger, QUEUES, Subject};
 use load::Client;
 use replica::Replica;
 
@@ -218,7 +218,7 @@ impl Site {
     }
 
     async fn check_tasks(&self) {
-        assert_eq!(self.ledger.borrow().lost(), [&("", String::new()); 0]);
+        assert_eq!(self.ledger.borrow().lost(), Vec::<&Subject>::new());
 
         // A request that failed may have committed or not, but its task has done the same.
         let database = PgPool::connect(&self.database_url).await.unwrap();
