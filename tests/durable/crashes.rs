@@ -95,6 +95,24 @@ on! { [sqlite, postgres]
         assert_eq!(BTreeSet::from_iter(journal(db).lines().map(String::from)), expected.collect());
     }
 
+    fn five_hundred_tasks_that_were_killed_twice_run_side_by_side_again(db: &Db) {
+        let queue = db.queue::<u32>();
+        queue.push_all(0..500).unwrap();
+        for _ in 0..2 {
+            let mut doomed = replica(db, "deaf").env("THREADS", "500").start();
+            (0..500).for_each(|_| drop(doomed.line_after("> started")));
+            doomed.signal(SIGKILL);
+        }
+        // No task ends until all have started, and the wait for that fails after 20 s.
+        let blocker = Blocker::new();
+        let gate = blocker.clone();
+        queue.serve(&db.pool("jobs", 500), move |_| { gate.wait(); OK }).unwrap();
+        blocker.wait_for_arrivals(500);
+        assert_eq!(db.app().number("SELECT sum(crashes) FROM pool_factory_tasks"), 1000);
+        drop(blocker);
+        await_counts(&queue, [0, 0, 0]);
+    }
+
     fn a_crash_has_all_the_claims_of_its_owner_in_whichever_queue(db: &Db) {
         let store = Store::open(&db.address).unwrap();
         // The owner 7 died with two tasks that have crashed equally often, and the owner 8 with one.
@@ -122,5 +140,48 @@ on! { [sqlite, postgres]
         ran.assert_quiet();
         let stats = queue.stats().unwrap();
         assert_eq!((stats.waiting, stats.retrying, stats.waiting_after_crash), (2, 1, 1));
+    }
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+fn no_task_or_key_runs_beside_itself_after_the_server_has_crashed() {
+    use crate::server::{Server, url};
+
+    let server = Server::start();
+    // So that nothing syncs a claim unless the store does.
+    server.reload("wal_writer_delay", "10s");
+    let db = Db::at(Kind::Postgres, |_| url(server.port, "postgres"));
+    let (queue, blocker, (sender, events)) = (db.queue(), Blocker::new(), inbox());
+    let gate = blocker.clone();
+    let handler = move |(key, number): (u32, u32)| {
+        sender.send((key, number, "started")).unwrap();
+        if number == 1 {
+            gate.wait();
+        }
+        sender.send((key, number, "ended"))
+    };
+    // The rival joins first, since that is synced, and would take the claims to the disk with it.
+    let rival = db.pool("rival", 16);
+    rival.pause();
+    db.queue().serve(&rival, handler.clone()).unwrap();
+    eventually("the rival has joined", || queue.stats().unwrap().replicas == 1);
+    for (number, key) in (0..3).flat_map(|number| (0..16).map(move |key| (number, key))) {
+        queue.task(&(key, number)).key(key).push().unwrap();
+    }
+    queue.serve(&db.pool("owner", 16), handler).unwrap();
+    blocker.wait_for_arrivals(16);
+    let mut seen = events.take(16 * 3);
+
+    server.run("pg_ctl -D data -l log restart -m immediate");
+    rival.resume();
+    (0..4).for_each(|_| events.assert_quiet());
+    drop(blocker);
+    seen.extend(events.take(16 * 3));
+    await_counts(&db.queue::<u32>(), [0, 0, 0]);
+    seen.extend(events.so_far());
+    for key in 0..16 {
+        let expected = (0..3).flat_map(|number| ["started", "ended"].map(|it| (key, number, it)));
+        assert!(seen.iter().copied().filter(|it| it.0 == key).eq(expected), "{seen:?}");
     }
 }

@@ -1,11 +1,13 @@
 //! Shutdowns: what goes back, what stays claimed, and what the report says.
 
+use std::collections::VecDeque;
+
 use libc::SIGTERM;
-use pool_factory::durable::Store;
+use pool_factory::durable::{Filter, Store};
 use pool_factory::{Cancelled, ShutdownOptions, task};
 
 use crate::fixture::*;
-use crate::programs::End;
+use crate::programs::{End, Program};
 use crate::replica::{journal, replica};
 
 on! { [sqlite, postgres]
@@ -73,6 +75,49 @@ on! { [sqlite, postgres]
         assert_eq!(db.receive(&queue, 1).next(), 1);
         let stderr = old.finish().stderr;
         assert!(!stderr.contains("lost"), "{stderr}");
+    }
+
+    fn a_rolling_restart_that_abandons_tasks_holds_up_no_other_queue_and_is_no_crash(db: &Db) {
+        let (slow, quick) = (db.queue::<u32>(), db.queue_named::<u32>("quick"));
+        slow.push_all(0..12).unwrap();
+        let start = || {
+            let mut running = replica(db, "leaving").start();
+            (0..4).for_each(|_| drop(running.line_after("> started")));
+            running
+        };
+        let mut replicas = VecDeque::from([start(), start(), start()]);
+        for _ in 0..6 {
+            let old = replicas.pop_front().unwrap();
+            old.signal(SIGTERM);
+            assert_eq!(old.finish().end, End::Signal(SIGTERM));
+            replicas.push_back(start());
+            quick.push_all(0..20).unwrap();
+            let ((), took) = timed(|| await_counts(&quick, [0, 0, 0]));
+            assert!(took < SLACK, "{took:?}");
+        }
+        assert_eq!(counts(&slow), [0, 12, 0]);
+        assert_eq!(db.app().number("SELECT sum(failures + crashes) FROM pool_factory_tasks"), 0);
+    }
+
+    fn the_end_of_main_and_a_call_of_exit_are_no_crashes_but_a_kill_is(db: &Db) {
+        let queue = db.queue();
+        queue.push(&1).unwrap();
+        let start = |program: Program| {
+            let mut running = program.start();
+            running.hear("started 1");
+            running
+        };
+        let (program, crashes) = (replica(db, "leaving"), || queue.tasks(&Filter::all(), 0, 1).unwrap()[0].crashes);
+        for program in [program.clone(), program.env("CALLS_EXIT", "1")] {
+            let mut running = start(program);
+            running.go();
+            assert_eq!(running.finish().end, End::Code(0));
+        }
+        let killed = start(program.clone());
+        assert_eq!(crashes(), 0);
+        drop(killed);
+        let _last = start(program);
+        assert_eq!(crashes(), 1);
     }
 
     fn a_deploy_under_load_repeats_nothing_and_push_works_to_the_end(db: &Db) {

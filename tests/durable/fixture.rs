@@ -51,7 +51,12 @@ impl Db {
 
     /// The queue "jobs" of a new store, which is like another process's.
     pub fn queue<T>(&self) -> Queue<T> {
-        Store::open(&self.address).unwrap().queue("jobs").unwrap()
+        self.queue_named("jobs")
+    }
+
+    /// Like `queue`, under another name.
+    pub fn queue_named<T>(&self, name: &str) -> Queue<T> {
+        Store::open(&self.address).unwrap().queue(name).unwrap()
     }
 
     pub fn pool(&self, name: &str, threads: usize) -> Pool {
@@ -66,6 +71,18 @@ impl Db {
         let (sender, inbox) = inbox();
         queue.serve(&self.pool("receiver", threads), move |task| sender.send(task)).unwrap();
         inbox
+    }
+
+    /// The scripts that make the store's tables in this kind of database.
+    pub fn migrations(&self) -> &'static [&'static str] {
+        match self.kind {
+            #[cfg(feature = "sqlite")]
+            Kind::Sqlite => Store::sqlite_migrations(),
+            #[cfg(feature = "postgres")]
+            Kind::Postgres | Kind::Pooled => Store::postgres_migrations(),
+            #[allow(unreachable_patterns)]
+            _ => unreachable!(),
+        }
     }
 
     pub fn app(&self) -> App {
@@ -109,6 +126,28 @@ impl App {
     #[track_caller]
     pub fn run(&self, script: &str) {
         self.try_run(script).unwrap();
+    }
+
+    /// Inserts `count` rows into the inbox. The `values` may use the row's number `n`, from 1.
+    #[track_caller]
+    pub fn fill_inbox(&self, columns: &str, values: &str, count: usize) {
+        self.run(&format!(
+            "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})
+             INSERT INTO pool_factory_inbox ({columns}) SELECT {values} FROM numbers"
+        ));
+    }
+
+    /// The first column of the result, which must be text.
+    pub fn texts(&self, query: &str) -> Vec<String> {
+        match self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(it) => {
+                let mut statement = it.prepare(query).unwrap();
+                statement.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+            }
+            #[cfg(feature = "postgres")]
+            Self::Postgres(it) => it.run(query).unwrap(),
+        }
     }
 
     pub fn number(&self, query: &str) -> i64 {

@@ -48,13 +48,19 @@ mod crashes;
 mod deploys;
 mod guest;
 mod kills;
+mod logs;
 mod metrics;
 mod order;
 mod outages;
 #[cfg(feature = "postgres")]
 mod reconnecting;
+mod refusals;
 mod running;
 #[cfg(feature = "postgres")]
 mod scans;
+mod sharing;
+#[cfg(feature = "sqlite")]
+mod sqlite_file;
 #[cfg(feature = "postgres")]
 mod tls;
+mod upgrade;

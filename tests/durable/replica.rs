@@ -9,7 +9,7 @@ use pool_factory::durable::{Queue, Store};
 use pool_factory::{Lifecycle, Phase, PoolConfig, PoolFactory, task};
 
 use crate::fixture::*;
-use crate::programs::{Program, hang, os, say, wait_for_go};
+use crate::programs::{Program, hang, impatient, os, say, wait_for_go};
 
 pub const POISON: u32 = 500;
 
@@ -43,8 +43,10 @@ fn main() {
     println!();
     let journal = File::options().create(true).append(true).open(env::var("JOURNAL").unwrap());
     let journal = Journal(Arc::new(journal.unwrap()));
-    let _lifecycle = Lifecycle::install().unwrap();
-    PoolFactory::configure("jobs", PoolConfig::new().threads(4)).unwrap();
+    let lifecycle = if role == "leaving" { impatient() } else { Lifecycle::builder() };
+    let _lifecycle = lifecycle.install().unwrap();
+    let threads = env::var("THREADS").map_or(4, |count| count.parse().unwrap());
+    PoolFactory::configure("jobs", PoolConfig::new().threads(threads)).unwrap();
     let pool = PoolFactory::get("jobs");
     if role == "open" {
         say("ready");
@@ -62,11 +64,18 @@ fn main() {
             say(format_args!("cancelled {number}"));
             OK
         }),
-        "deaf" => queue.serve(&pool, |number| {
-            say(format_args!("started {number}"));
-            hang();
-            OK
-        }),
+        "deaf" => queue.serve(&pool, deaf),
+        // It soon abandons the deaf tasks when it is told to end, and has another queue beside them.
+        "leaving" => {
+            queue.serve(&pool, deaf).unwrap();
+            let quick = store.queue("quick").unwrap();
+            quick.serve(&PoolFactory::get("quick"), |_: u32| OK).unwrap();
+            wait_for_go();
+            if env::var_os("CALLS_EXIT").is_some() {
+                process::exit(0);
+            }
+            return;
+        }
         "work" | "poisoned" => {
             let late = store.queue::<u32>("late").unwrap();
             Lifecycle::hook(Phase::Cleanup, "late", move || late.push(&1).unwrap()).unwrap();
@@ -88,6 +97,12 @@ fn main() {
     .unwrap();
     say("ready");
     hang();
+}
+
+fn deaf(number: u32) -> Result<(), &'static str> {
+    say(format_args!("started {number}"));
+    hang();
+    OK
 }
 
 /// Pushes numbered tasks under keys of its own and without a key, and runs everybody's.
