@@ -7,6 +7,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use super::batch_size::BatchSize;
 use super::prospects::Prospects;
 use super::twins;
 use crate::durable::error::Fault;
@@ -30,10 +31,11 @@ pub(super) fn admit(
     queue: &str,
     prospects: &mut Prospects,
     uses_cursors: bool,
+    size: &mut BatchSize,
 ) -> Result<(), Fault> {
+    let (began, limit) = (Instant::now(), size.up_to(MAX_ROWS));
     let from = prospects.positions(uses_cursors).inbox;
-    let Some(Arrivals { ranges, unmerged, newest }) = tables.arrivals(queue, from, MAX_ROWS)?
-    else {
+    let Some(Arrivals { ranges, unmerged, newest }) = tables.arrivals(queue, from, limit)? else {
         prospects.admit_at = Some(Instant::now() + BUSY_PAUSE);
         return Ok(());
     };
@@ -41,8 +43,8 @@ pub(super) fn admit(
         return Ok(());
     }
     let found = ranges[0].len() + ranges[1].len();
-    let mut batch = within_limits(in_order(ranges));
-    let has_backlog = batch.len() < found || found >= MAX_ROWS;
+    let mut batch = within_bytes(in_order(ranges).take(limit));
+    let has_backlog = batch.len() < found || found >= limit;
     let mut last = [None; 2];
     for arrival in &batch {
         last[usize::from(arrival.position.time != 0)] = Some(arrival.position);
@@ -78,7 +80,8 @@ pub(super) fn admit(
     }
     // A merge may have changed when a task is due, or its level.
     prospects.wants_poll |= merged.changed_keys().next().is_some();
-    let has_more = has_backlog || unmerged.len() >= MAX_ROWS || !merged.is_complete();
+    let has_more = has_backlog || unmerged.len() >= limit || !merged.is_complete();
+    size.note(batch.len(), began.elapsed());
     prospects.admit_at = has_more.then(Instant::now);
     Ok(())
 }
@@ -112,13 +115,13 @@ fn in_order([prompt, delayed]: [Vec<Arrival>; 2]) -> impl Iterator<Item = Arriva
     })
 }
 
-fn within_limits(arrivals: impl Iterator<Item = Arrival>) -> Vec<Arrival> {
+fn within_bytes(arrivals: impl Iterator<Item = Arrival>) -> Vec<Arrival> {
     let mut bytes = 0;
     let fits = |arrival: &Arrival| {
         bytes += arrival.bytes;
         bytes <= MAX_BYTES
     };
-    arrivals.take(MAX_ROWS).take_while(fits).collect()
+    arrivals.take_while(fits).collect()
 }
 
 /// Adds rows from further back that outrank one in the batch, if no row of their key is ahead of them.
@@ -133,7 +136,7 @@ fn add_urgent(tables: &mut Tables<'_>, queue: &str, batch: &mut Vec<Arrival>) ->
             is_first && !taken.contains(&position.id)
         };
         let urgent = tables.urgent_arrivals(queue, level, limit)?;
-        batch.extend(within_limits(urgent.into_iter().filter(may_go_ahead)));
+        batch.extend(within_bytes(urgent.into_iter().filter(may_go_ahead)));
     }
     Ok(())
 }

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::batch_size::BatchSize;
 use super::feeder::Feeder;
+use super::rests::Rests;
+use super::window::Pace;
 use super::{admission, crashes};
 use crate::durable::background::telemetry::Telemetry;
 use crate::durable::database::Mode;
@@ -21,22 +24,43 @@ use crate::testing::Supply;
 const SLOW_LOOK: (Duration, Duration) = (Duration::from_micros(600), Duration::from_micros(200));
 
 /// Only the store's thread touches this. `exchange.rs` has the methods that make new claims.
-#[derive(Default)]
 pub(super) struct Claims {
     /// By the id of their consumer.
     pub(super) feeders: BTreeMap<u64, Feeder>,
     pub(super) ended: Vec<Ended>,
     /// When the first of `ended` was reported.
     pub(super) ended_since: Option<Instant>,
-    /// About how long an exchange takes.
-    pub(super) exchange_time: Duration,
+    pub(super) rests: Rests,
+    pub(super) pace: Pace,
+    admission_size: BatchSize,
     pub(super) uses_cursors: bool,
     pub(super) is_exiting: bool,
     /// Queues that have new tasks which other processes could take.
     pub(super) unannounced: HashSet<Arc<str>>,
+    /// There have been such tasks since a sandbox last asked. It may have asked their store already.
+    pub(super) has_news: bool,
+    /// A sandbox must see at once what a test has done, wherever in an index that is.
+    may_use_cursors: bool,
 }
 
 impl Claims {
+    pub(super) fn new(connection: &Connection) -> Self {
+        let dialect = connection.dialect();
+        Self {
+            feeders: BTreeMap::new(),
+            ended: Vec::new(),
+            ended_since: None,
+            rests: Rests::default(),
+            pace: Pace { exchange_time: Duration::ZERO, size: BatchSize::new(dialect) },
+            admission_size: BatchSize::new(dialect),
+            uses_cursors: false,
+            is_exiting: false,
+            unannounced: HashSet::new(),
+            has_news: false,
+            may_use_cursors: connection.clock.sandbox().is_none(),
+        }
+    }
+
     pub(super) fn add(&mut self, consumer: Arc<Consumer>) {
         let shares_threads = |other: &&Feeder| {
             let other = &other.consumer;
@@ -85,11 +109,15 @@ impl Claims {
     }
 
     pub(super) fn next_wake(&self) -> Option<Instant> {
-        self.feeders.values().filter_map(Feeder::next_wake).min()
+        self.feeders.values().filter_map(Feeder::next_wake).chain(self.rests.next_end()).min()
     }
 
     pub(super) fn end(&mut self, report: Report) {
-        if let Some(ended) = self.feeders.get_mut(&report.consumer).and_then(|it| it.end(report)) {
+        let Some(feeder) = self.feeders.get_mut(&report.consumer) else { return };
+        if report.ran_for.is_some() {
+            self.rests.end(feeder.group);
+        }
+        if let Some(ended) = feeder.end(report) {
             self.ended.push(ended);
             self.ended_since.get_or_insert_with(Instant::now);
         }
@@ -99,7 +127,7 @@ impl Claims {
     pub(super) fn tidy(&mut self) -> Vec<Arc<Consumer>> {
         let mut finished = Vec::new();
         self.feeders.retain(|_, feeder| {
-            feeder.tidy(&mut self.ended);
+            feeder.tidy(&mut self.ended, &mut self.rests);
             let is_finished =
                 feeder.is_empty() && !feeder.consumer.is_open() && self.ended.is_empty();
             if is_finished {
@@ -137,6 +165,11 @@ impl Claims {
         }
     }
 
+    pub(super) fn note_news(&mut self, queue: &Arc<str>) {
+        self.unannounced.insert(Arc::clone(queue));
+        self.has_news = true;
+    }
+
     /// Has the next `poll` look at this queue, or at all.
     pub(super) fn want_poll(&mut self, queue: Option<&str>) {
         for feeder in self.feeders.values_mut() {
@@ -159,7 +192,7 @@ impl Claims {
             feeders.iter_mut().map(|it| it.prospects.positions(self.uses_cursors)).collect();
         let queues: Vec<_> = feeders.iter().map(|feeder| &**feeder.queue()).zip(from).collect();
         let (outlooks, took) = connection.transaction(Mode::Read, |it| it.outlook(&queues))?;
-        self.uses_cursors |= is_slow(took, queues.len());
+        self.uses_cursors |= self.may_use_cursors && is_slow(took, queues.len());
 
         for (feeder, outlook) in feeders.into_iter().zip(outlooks) {
             if feeder.cancels != Some(outlook.cancels) && !feeder.is_empty() {
@@ -194,7 +227,7 @@ impl Claims {
         let (queue, prospects) = (&feeder.consumer.queue, &mut feeder.prospects);
         // A power cut may undo this. The rows then come again, with the same ids.
         connection.transaction(Mode::Write, |it| {
-            admission::admit(it, queue, prospects, self.uses_cursors)
+            admission::admit(it, queue, prospects, self.uses_cursors, &mut self.admission_size)
         })
     }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::claims::Claims;
 use super::feeder::Feeder;
+use super::rests::Reason;
 use super::sharing;
 use super::window::{MAX_AHEAD, MAX_BYTES};
 use crate::durable::background::telemetry::Telemetry;
@@ -24,7 +25,7 @@ type Plan = Vec<(u64, [usize; 3])>;
 impl Claims {
     /// When the next exchange is due, if there is anything for it to do.
     pub(super) fn next_exchange(&mut self, may_claim: bool) -> Option<Instant> {
-        let (now, exchange_time) = (Instant::now(), self.exchange_time);
+        let (now, pace) = (Instant::now(), self.pace);
         let plan = if may_claim { self.plan() } else { Plan::new() };
         if plan.is_empty() && self.is_settled() {
             return None;
@@ -35,29 +36,29 @@ impl Claims {
         let has_ended = |it: &Feeder| self.ended.iter().any(|ended| ended.queue == *it.queue());
         let is_hungry = |(id, feeder): (&u64, &mut Feeder)| {
             let is_affected = plan.iter().any(|(planned, _)| planned == id) || has_ended(feeder);
-            is_affected && !feeder.is_well_supplied(exchange_time)
+            is_affected && !feeder.is_well_supplied(pace)
         };
         Some(if self.feeders.iter_mut().any(is_hungry) { now } else { since + LINGER })
     }
 
     fn plan(&mut self) -> Plan {
-        let (mut plan, exchange_time) = (Plan::new(), self.exchange_time);
+        let (mut plan, pace) = (Plan::new(), self.pace);
         let is_involved = |feeder: &&mut Feeder| feeder.prospects.has_ready() || !feeder.is_empty();
         let mut feeders: Vec<_> = self.feeders.values_mut().filter(is_involved).collect();
         feeders.sort_by_key(|feeder| (feeder.group, feeder.last_claim));
         for group in feeders.chunk_by_mut(|one, other| one.group == other.group) {
-            let demands = group.iter_mut().map(|feeder| feeder.demand(exchange_time)).collect();
-            let (limits, mut planned) = (sharing::share(group[0].capacity(), demands), 0);
-            for (feeder, mut limits) in group.iter_mut().zip(limits).filter(|it| it.1 != [0; 3]) {
-                let room = feeder.room();
-                for limit in &mut limits {
-                    *limit = room.saturating_sub(planned).min(*limit);
-                    planned += *limit;
-                }
-                if limits != [0; 3] {
-                    plan.push((feeder.consumer.id, limits));
-                }
+            let has_ready = group.iter().any(|feeder| feeder.prospects.has_ready());
+            if !has_ready || self.rests.is_resting(group[0].group) {
+                continue;
             }
+            let places = group[0].room();
+            if places == 0 {
+                self.rests.begin(group[0].group, Reason::Full);
+            }
+            let demands = group.iter_mut().map(|feeder| feeder.demand(pace)).collect();
+            let limits = sharing::share(group[0].capacity(), places, demands);
+            let ids = group.iter().map(|feeder| feeder.consumer.id);
+            plan.extend(ids.zip(limits).filter(|(_, limits)| *limits != [0; 3]));
         }
         plan
     }
@@ -104,7 +105,11 @@ impl Claims {
                 if !leaving.is_empty() {
                     tables.mark_leaving(&leaving, owner)?;
                 }
-                tables.exchange(&ended, &wanted, owner)
+                let began = Instant::now();
+                let exchanged = tables.exchange(&ended, &wanted, owner)?;
+                let claimed = exchanged.claimed.iter().map(Vec::len).sum();
+                self.pace.size.note(ended.len().max(claimed), began.elapsed());
+                Ok(exchanged)
             });
         let exchanged = match exchanged {
             Ok(exchanged) => exchanged,
@@ -114,7 +119,7 @@ impl Claims {
                 return Err(fault);
             }
         };
-        self.exchange_time = (self.exchange_time * 3 + began.elapsed()) / 4;
+        self.pace.exchange_time = (self.pace.exchange_time * 3 + began.elapsed()) / 4;
         self.ended_since = None;
         let marked = self
             .feeders
@@ -178,7 +183,7 @@ impl Claims {
                 }
             }
             if delay.is_none() {
-                self.unannounced.insert(Arc::clone(queue));
+                self.note_news(queue);
             }
         }
     }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::prospects::Prospects;
+use super::rests::{Reason, Rests};
 use super::sharing::Demand;
-use super::window::{MAX_AHEAD, Window};
+use super::window::{MAX_AHEAD, Pace, Window};
 use crate::durable::clock::Clock;
 use crate::durable::record::{Ended, Outcome};
 use crate::durable::serving::consumer::{Consumer, Job, Report};
@@ -16,13 +17,6 @@ use crate::sync::{earliest, has_passed};
 
 /// A claim that has not started after this long goes back, so that another replica can have it.
 const START_WITHIN: Duration = Duration::from_millis(500);
-
-/// After that, how many milliseconds the others get before we claim again. The time is random, so that
-/// it cannot keep in step with the tasks that fill the pool.
-const REST: std::ops::Range<u64> = 100..400;
-
-/// How long to leave a full pool alone: the first time, and at most.
-const FULL_PAUSE: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(50));
 
 /// A sandbox cannot tell an async handler that is at work from one that hangs. After this long, one
 /// that has a timeout is taken to wait for it.
@@ -54,10 +48,6 @@ pub(super) struct Feeder {
     threads: usize,
     /// When the oldest claim that is not known to be long will be late, or a moment before that.
     next_review: Option<Instant>,
-    /// It claims nothing until then, or until one of its tasks ends.
-    rests_until: Option<Instant>,
-    /// The last pause, if the pool has been full since the last claim.
-    full_pause: Option<Duration>,
     /// Its last claims were late, because other work fills the pool. If the next ones waited behind
     /// that work too, none might ever start.
     was_late: bool,
@@ -80,8 +70,6 @@ impl Feeder {
             num_long: 0,
             window: Window::default(),
             next_review: None,
-            rests_until: None,
-            full_pause: None,
             was_late: false,
         }
     }
@@ -105,9 +93,8 @@ impl Feeder {
     /// The next moment at which it may have something to do without being told.
     pub(super) fn next_wake(&self) -> Option<Instant> {
         let Prospects { admit_at, next_due, .. } = self.prospects;
-        let rest = self.rests_until.filter(|until| *until > Instant::now());
-        let serving = [admit_at, next_due, rest].into_iter().flatten().min();
-        earliest(self.next_review, serving.filter(|_| self.consumer.is_open()))
+        let admit_at = if self.consumer.is_open() { admit_at } else { None };
+        earliest(self.next_review, earliest(admit_at, next_due))
     }
 
     /// How many threads its group has. An async `serve` is a group of its own.
@@ -119,13 +106,12 @@ impl Feeder {
         }
     }
 
-    pub(super) fn demand(&mut self, exchange_time: Duration) -> Demand {
+    pub(super) fn demand(&mut self, pace: Pace) -> Demand {
         let concurrency = self.consumer.concurrency(self.threads);
-        let ahead = self.window.ahead(concurrency, exchange_time);
+        let ahead = self.window.ahead(concurrency, pace);
         let depth = 1.0 + ahead as f64 / concurrency as f64;
         let load = self.num_long as f64 + (self.held.len() - self.num_long) as f64 / depth;
-        let is_resting = self.rests_until.is_some_and(|until| Instant::now() < until);
-        let may_claim = self.consumer.is_open() && !self.prospects.is_paused && !is_resting;
+        let may_claim = self.consumer.is_open() && !self.prospects.is_paused;
         let most = if may_claim { self.window.fitting(self.held_bytes).min(MAX_AHEAD) } else { 0 };
         Demand {
             concurrency,
@@ -138,26 +124,15 @@ impl Feeder {
     }
 
     /// Whether it has enough tasks waiting that an exchange can be put off, to make it a larger one.
-    pub(super) fn is_well_supplied(&mut self, exchange_time: Duration) -> bool {
+    pub(super) fn is_well_supplied(&mut self, pace: Pace) -> bool {
         let concurrency = self.consumer.concurrency(self.threads);
-        self.held.len()
-            > concurrency.saturating_add(self.window.ahead(concurrency, exchange_time) / 2)
+        self.held.len() > concurrency.saturating_add(self.window.ahead(concurrency, pace) / 2)
     }
 
     /// How many more tasks the pool takes now. A paused one would keep them from other replicas.
-    pub(super) fn room(&mut self) -> usize {
+    pub(super) fn room(&self) -> usize {
         let pool = &self.consumer.pool;
-        let room = if pool.is_paused() { 0 } else { pool.room() };
-        if room == 0 {
-            self.note_full();
-        }
-        room
-    }
-
-    /// Nothing tells us when a full pool has room again, so we look after a pause.
-    fn note_full(&mut self) {
-        let pause = self.full_pause.map_or(FULL_PAUSE.0, |last| (last * 2).min(FULL_PAUSE.1));
-        (self.full_pause, self.rests_until) = (Some(pause), Some(Instant::now() + pause));
+        if pool.is_paused() { 0 } else { pool.room() }
     }
 
     /// The claim that failed may have been too large for the network.
@@ -198,22 +173,21 @@ impl Feeder {
         self.num_long -= usize::from(held.is_long);
         if let Some(time) = ran_for {
             self.window.note_run(time);
-            (self.rests_until, self.full_pause) = (None, None);
         }
         Some(Ended::new(self.queue(), ticket.record.clone(), outcome))
     }
 
     /// Takes back the claims that should wait no longer, and launches those that can now start.
-    pub(super) fn tidy(&mut self, ended: &mut Vec<Ended>) {
+    pub(super) fn tidy(&mut self, ended: &mut Vec<Ended>, rests: &mut Rests) {
         let was_refused = self.consumer.take_refusal();
         if was_refused {
-            self.note_full();
+            rests.begin(self.group, Reason::Full);
         }
         if was_refused || !self.consumer.is_open() || self.prospects.is_paused {
             self.recall(ended, |_| true);
         }
         if has_passed(self.next_review) {
-            self.review(ended);
+            self.review(ended, rests);
         }
         self.consumer.launch_waiting();
     }
@@ -222,13 +196,13 @@ impl Feeder {
         self.threads = self.consumer.pool.max_threads().max(1);
     }
 
-    fn review(&mut self, ended: &mut Vec<Ended>) {
+    fn review(&mut self, ended: &mut Vec<Ended>, rests: &mut Rests) {
         let now = Instant::now();
         // Claims that are nearly late go too, so that a steady stream needs few reviews.
         let is_old = |held: &Held| now - held.claimed_at >= START_WITHIN * 9 / 10;
         if self.recall(ended, is_old) {
             self.window.reset();
-            self.rests_until = Some(now + Duration::from_millis(fastrand::u64(REST)));
+            rests.begin(self.group, Reason::Late);
             self.was_late = !self.consumer.pool.is_paused();
         }
         self.next_review = None;

@@ -7,6 +7,7 @@
 //! Only this thread touches the types in this folder. Everybody else goes through the mailbox.
 
 mod admission;
+mod batch_size;
 mod claims;
 mod crashes;
 mod cursor;
@@ -15,6 +16,7 @@ mod feeder;
 mod owner;
 mod prospects;
 mod pushes;
+mod rests;
 mod sharing;
 mod ticks;
 mod twins;
@@ -26,6 +28,7 @@ use std::time::{Duration, Instant};
 
 use claims::Claims;
 use owner::{Change, Owner};
+use rests::Rests;
 use ticks::Ticks;
 
 use super::address::Address;
@@ -76,12 +79,12 @@ impl Driver {
         let now = Instant::now();
         Ok(Self {
             housekeeping: Housekeeping::start(address.clone(), &mailbox, &telemetry)?,
+            claims: Claims::new(&connection),
             connection,
             mailbox,
             telemetry,
             requests: Requests::default(),
             owner: Owner::default(),
-            claims: Claims::default(),
             ticks: Ticks::default(),
             next_check: now,
             wants_sweep: false,
@@ -148,8 +151,7 @@ impl Driver {
         let (mail, now) = (self.mailbox.take(), Instant::now());
         if mail.wants_poll || !mail.requests.catch_ups.is_empty() {
             self.claims.want_poll(None);
-            // The caller must see what it has just done, wherever in an index that is.
-            self.claims.uses_cursors &= self.mailbox.clock().sandbox().is_none();
+            self.claims.rests = Rests::default();
         }
         self.requests.append(mail.requests);
         self.is_abandoned |= mail.is_abandoned;
@@ -213,7 +215,8 @@ impl Driver {
 
     fn answer_sandboxes(&mut self) {
         let now = self.connection.clock.now();
-        let has_work = self.claims.needs_poll()
+        let has_work = std::mem::take(&mut self.claims.has_news)
+            || self.claims.needs_poll()
             || self.claims.next_exchange(self.owner.id_for_claims().is_some()).is_some()
             || self.ticks.next_look().is_some_and(|at| at <= now);
         let next_tick = self.ticks.next_tick().map(|at| at.since(now));
@@ -291,7 +294,7 @@ impl Driver {
         let stored = match started {
             Ok(false) => pushes::insert(connection, &tasks, self.owner.id()).map(|()| {
                 tasks.iter().for_each(|(queue, task)| claims.note_stored(queue, task));
-                claims.unannounced.extend(batch.iter().map(|(_, push)| Arc::clone(&push.queue)));
+                batch.iter().for_each(|(_, push)| claims.note_news(&push.queue));
             }),
             other => other.map(drop),
         };
@@ -304,7 +307,7 @@ impl Driver {
         }
         if let Some(queue) = self.ticks.look(&mut self.connection, &self.telemetry)? {
             self.claims.want_poll(Some(&queue));
-            self.claims.unannounced.insert(queue);
+            self.claims.note_news(&queue);
         }
         Ok(())
     }

@@ -28,25 +28,43 @@ pub(super) struct Demand {
     pub(super) passed_over: [usize; 3],
 }
 
+/// What a pool has left: threads, and places for tasks.
+#[derive(Clone, Copy)]
+struct Room {
+    threads: f64,
+    places: usize,
+}
+
+impl Room {
+    const SOME: Self = Self { threads: 1.0, places: 1 };
+
+    fn divided_by(self, rivals: usize) -> Self {
+        Self { threads: self.threads / rivals as f64, places: self.places.div_ceil(rivals) }
+    }
+}
+
 impl Demand {
-    fn tasks_for(&self, room: f64) -> usize {
-        let threads = room.min(self.concurrency as f64 - self.load);
+    fn tasks_for(&self, room: Room) -> usize {
+        let threads = room.threads.min(self.concurrency as f64 - self.load);
         // Rounding up keeps a queue of quick tasks from taking every sliver before a slow one fits.
-        ((threads * self.depth - NOTHING).ceil().max(0.0) as usize).min(self.most)
+        ((threads * self.depth - NOTHING).ceil().max(0.0) as usize).min(self.most).min(room.places)
     }
 
-    fn take(&mut self, tasks: usize, room: &mut f64) -> usize {
+    fn take(&mut self, tasks: usize, room: &mut Room) -> usize {
         let threads = tasks as f64 / self.depth;
-        (self.load, self.most, *room) = (self.load + threads, self.most - tasks, *room - threads);
+        (self.load, self.most) = (self.load + threads, self.most - tasks);
+        *room = Room { threads: room.threads - threads, places: room.places - tasks };
         tasks
     }
 }
 
 /// How many tasks each demand may claim at each level. The earlier demands have the first turn.
-pub(super) fn share(threads: usize, mut demands: Vec<Demand>) -> Vec<[usize; 3]> {
-    let mut room = threads as f64 - demands.iter().map(|demand| demand.load).sum::<f64>();
+pub(super) fn share(threads: usize, places: usize, mut demands: Vec<Demand>) -> Vec<[usize; 3]> {
+    let load: f64 = demands.iter().map(|demand| demand.load).sum();
+    let mut room = Room { threads: threads as f64 - load, places };
     let mut limits = vec![[0; 3]; demands.len()];
-    let is_ready = |demand: &Demand, level: usize| demand.ready[level] && demand.tasks_for(1.0) > 0;
+    let is_ready =
+        |demand: &Demand, level: usize| demand.ready[level] && demand.tasks_for(Room::SOME) > 0;
     let highest = (0..3).find(|&level| demands.iter().any(|demand| is_ready(demand, level)));
     let Some(highest) = highest else { return limits };
 
@@ -62,7 +80,7 @@ pub(super) fn share(threads: usize, mut demands: Vec<Demand>) -> Vec<[usize; 3]>
         let mut rivals = demands.iter().filter(|demand| is_ready(demand, level)).count();
         for (demand, limit) in demands.iter_mut().zip(&mut limits) {
             if is_ready(demand, level) {
-                limit[level] += demand.take(demand.tasks_for(room / rivals as f64), &mut room);
+                limit[level] += demand.take(demand.tasks_for(room.divided_by(rivals)), &mut room);
                 rivals -= 1;
             }
         }
@@ -100,24 +118,27 @@ mod tests {
 
     #[test]
     fn queues_of_slow_tasks_claim_one_task_for_each_free_thread_between_them() {
-        assert_eq!(totals(&share(4, vec![slow(Level::Normal, 0); 6])), [1, 1, 1, 1, 0, 0]);
-        assert_eq!(totals(&share(4, vec![slow(Level::Normal, 2); 2])), [0, 0]);
+        assert_eq!(
+            totals(&share(4, usize::MAX, vec![slow(Level::Normal, 0); 6])),
+            [1, 1, 1, 1, 0, 0]
+        );
+        assert_eq!(totals(&share(4, usize::MAX, vec![slow(Level::Normal, 2); 2])), [0, 0]);
     }
 
     #[test]
     fn the_free_thread_goes_to_the_highest_priority_unless_a_lower_one_is_owed_a_start() {
         let (mut low, high) = (slow(Level::Low, 3), slow(Level::High, 0));
-        assert_eq!(totals(&share(4, vec![low, high])), [0, 1]);
+        assert_eq!(totals(&share(4, usize::MAX, vec![low, high])), [0, 1]);
         for _ in 1..FAIR_SHARE {
             note_claims(&mut low.passed_over, low.ready, [0; 3], [1, 0, 0]);
         }
-        assert_eq!(totals(&share(4, vec![low, high])), [1, 0]);
+        assert_eq!(totals(&share(4, usize::MAX, vec![low, high])), [1, 0]);
     }
 
     #[test]
     fn a_queue_of_quick_tasks_claims_ahead_for_the_threads_that_slow_ones_leave() {
         let quick = Demand { depth: 100.0, ..slow(Level::Normal, 0) };
         let busy = Demand { ready: [false; 3], ..slow(Level::Normal, 3) };
-        assert_eq!(totals(&share(4, vec![busy, quick])), [0, 100]);
+        assert_eq!(totals(&share(4, usize::MAX, vec![busy, quick])), [0, 100]);
     }
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::batch_size::BatchSize;
+
 /// Beyond the tasks that can run at once, a `serve` claims those that will start within this time. So
 /// slow tasks are shared among the replicas, tiny ones share their transactions, and no thread waits
 /// for the database. It is several exchanges long, within these limits.
@@ -11,6 +13,13 @@ const EXCHANGES_IN_HORIZON: u32 = 4;
 /// The most tasks that it claims ahead, and about the most bytes of payload that it holds.
 pub(super) const MAX_AHEAD: usize = 2000;
 pub(super) const MAX_BYTES: usize = 64 << 20;
+
+/// What the last exchanges have shown of the database.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pace {
+    pub(super) exchange_time: Duration,
+    pub(super) size: BatchSize,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Window {
@@ -36,7 +45,7 @@ impl Window {
     }
 
     /// How many tasks to hold beyond the `concurrency` that run at once.
-    pub(super) fn ahead(&mut self, concurrency: usize, exchange_time: Duration) -> usize {
+    pub(super) fn ahead(&mut self, concurrency: usize, pace: Pace) -> usize {
         let (runs, sum) = std::mem::take(&mut self.recent);
         if let Some(mean) = sum.checked_div(runs) {
             // It rises at once, and falls by halves.
@@ -44,9 +53,9 @@ impl Window {
         }
         // Behind longer tasks a claim might not start in time, and little would be won.
         let Some(run_time) = self.run_time.filter(|time| *time <= HORIZON.1) else { return 0 };
-        let horizon = (exchange_time * EXCHANGES_IN_HORIZON).clamp(HORIZON.0, HORIZON.1);
+        let horizon = (pace.exchange_time * EXCHANGES_IN_HORIZON).clamp(HORIZON.0, HORIZON.1);
         let tasks = concurrency as u128 * horizon.as_nanos() / run_time.as_nanos().max(1);
-        tasks.min(MAX_AHEAD as u128) as usize
+        tasks.min(pace.size.up_to(MAX_AHEAD) as u128) as usize
     }
 
     /// How many more payloads of the usual size fit into memory.

@@ -69,11 +69,23 @@ where
         return StoredEnd::Returned;
     }
     let result = run(&claim, &token, || begin(&claim, token.clone())).await;
+    if result.is_err() && is_runtime_ending() {
+        claim.revoke();
+    }
     let (end, mailbox) = claim.finish(result);
     if let Some(mailbox) = mailbox {
         let _ = mailbox.flush_async().await;
     }
     end
+}
+
+/// A runtime that is shutting down still polls some tasks, while their connections and spawned tasks
+/// fail. It shows its state only by ending a new task at once.
+fn is_runtime_ending() -> bool {
+    let probe = tokio::spawn(std::future::pending::<()>());
+    let has_ended = probe.is_finished();
+    probe.abort();
+    has_ended
 }
 
 /// Polls the handler's future until it ends or is told to stop, and then drops it.

@@ -86,6 +86,12 @@ impl Claim {
         payload::decode(&self.payload).map_err(Failure::Undecodable)
     }
 
+    /// A failure of this run will not be counted.
+    #[cfg(feature = "tokio")]
+    pub(super) fn revoke(&self) {
+        self.ticket.wish(|wishes| wishes.stop = Some(Stop::Revoked));
+    }
+
     /// Runs a piece of the application's code as a part of this attempt.
     pub(super) fn enter<R>(&self, code: impl FnOnce() -> Result<R, Failure>) -> Result<R, Failure> {
         #[cfg(feature = "tracing")]

@@ -85,7 +85,7 @@ impl Sqlite {
             connection,
             is_syncing: true,
             lock: None,
-            fairness: Fairness::default(),
+            fairness: Fairness::new(),
             parker: Parker::new(),
         })
     }
