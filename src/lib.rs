@@ -30,7 +30,7 @@
 //! - [`TaskBuilder`] gives a task a key, retries, a rescue, a priority, a delay or an expiry.
 //! - [`task`] is what a running task can ask, such as whether it should stop.
 //! - [`testing::Sandbox`] gives a test its own pools, and a clock that it moves.
-//! - [`PoolStats`], [`Snapshot`] and the [`metrics`] recorder show a running service.
+//! - [`PoolStats`], [`Snapshot`] and the [metrics](manual::operations#metrics) show a running service.
 //! - A [`Registry`] is a set of pools, for a library to take from its caller.
 //!
 //! # Words

@@ -21,7 +21,7 @@
 //! # Files in the repository
 //!
 //! These pages are the files in `docs/`. The examples that they name are in `examples/`, and the
-//! benchmarks in `benches/`. Each says in its first lines how to run it.
+//! benchmarks in `benches/`. The README lists the examples.
 
 // A page links to another through a label, which it defines as a file at its foot. `links.md` defines
 // the same labels as items, and comes first, so that it wins here. `.ci/links` checks both kinds.
@@ -29,9 +29,11 @@
 // A page's code runs as doc tests, if the features in its brackets are on.
 macro_rules! pages {
     ($($name:ident: $file:literal $([$($feature:literal),*])?,)*) => {$(
-        #[cfg(any(not(doctest), all($($(feature = $feature),*)?)))]
         #[cfg_attr(not(doctest), doc = include_str!("links.md"))]
-        #[doc = include_str!(concat!("../../docs/", $file))]
+        #[cfg_attr(
+            any(not(doctest), all($($(feature = $feature),*)?)),
+            doc = include_str!(concat!("../../docs/", $file))
+        )]
         pub mod $name {}
     )*};
 }
