@@ -1,6 +1,6 @@
 //! What the shop has promised, what its services have got, and when.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -37,7 +37,14 @@ pub struct Ledger {
     delivered: HashMap<Subject, u64>,
     /// The promises that are not kept yet, and when each was made.
     open: HashMap<(Subject, u64), Instant>,
-    deliveries: BTreeMap<&'static str, Vec<Instant>>,
+    /// For each queue, the times from one call to the next.
+    gaps: HashMap<&'static str, Vec<Gap>>,
+}
+
+struct Gap {
+    time: Range<Instant>,
+    /// From when the queue had an open promise. Before that, it was the load that stood still.
+    stalled_from: Instant,
 }
 
 impl Ledger {
@@ -49,10 +56,6 @@ impl Ledger {
     }
 
     pub fn receive(&mut self, replica: SocketAddr, call: Call) {
-        if call.mode == Mode::Hung {
-            *self.hung_calls.entry(replica).or_default() += 1;
-            return;
-        }
         let text = |field: &str| call.body[field].as_str().unwrap().to_owned();
         let (subject, version) = match call.service {
             Service::Mail if text("text") == "Welcome!" => (("mail", text("to")), 0),
@@ -63,11 +66,23 @@ impl Ledger {
                 (("search", call.body["product"].to_string()), text("name").parse().unwrap())
             }
         };
-        self.deliveries.entry(subject.0).or_default().push(Instant::now());
+        self.end_gap(subject.0);
+        if call.mode == Mode::Hung {
+            *self.hung_calls.entry(replica).or_default() += 1;
+            return;
+        }
         self.open.retain(|(other, promised), _| *other != subject || *promised > version);
         if self.delivered.insert(subject, version) == Some(version) {
             self.repeats += 1;
         }
+    }
+
+    fn end_gap(&mut self, queue: &'static str) {
+        let (now, gaps) = (Instant::now(), self.gaps.entry(queue).or_default());
+        let start = gaps.last().map_or(now, |gap| gap.time.end);
+        let open = self.open.iter().filter(|((subject, _), _)| subject.0 == queue);
+        let oldest_promise = open.map(|(_, made)| *made).min().unwrap_or(now);
+        gaps.push(Gap { time: start..now, stalled_from: start.max(oldest_promise) });
     }
 
     /// The promises from before `time` that are not kept yet.
@@ -86,19 +101,26 @@ impl Ledger {
         self.delivered.keys().filter(move |subject| subject.0 == queue).map(|subject| &subject.1)
     }
 
-    pub fn num_deliveries(&self, queue: &str) -> usize {
-        self.deliveries.get(queue).map_or(0, Vec::len)
+    pub fn num_calls(&self, queue: &str) -> usize {
+        self.gaps.get(queue).map_or(0, Vec::len)
     }
 
-    /// The longest time between two deliveries of a queue, less the time that the database was down,
-    /// and when it began. The load never rests, so the queue stalled for this long at most.
+    /// The longest time in which a queue had acknowledged work and made no call, and when it ended.
     pub fn longest_stall(&self, queue: &str) -> (Duration, Instant) {
-        let stall = |pair: &[Instant]| {
-            let overlap = |outage: &Range<Instant>| {
-                outage.end.min(pair[1]).saturating_duration_since(outage.start.max(pair[0]))
-            };
-            (pair[1] - pair[0] - self.outages.iter().map(overlap).sum::<Duration>(), pair[0])
+        let stall = |gap: &Gap| (self.uptime(gap.stalled_from..gap.time.end), gap.time.end);
+        self.gaps[queue].iter().map(stall).max().unwrap()
+    }
+
+    /// The longest time in which it made no call, with or without work.
+    pub fn longest_gap(&self, queue: &str) -> Duration {
+        self.gaps[queue].iter().map(|gap| self.uptime(gap.time.clone())).max().unwrap()
+    }
+
+    /// For how much of `time` the database was up.
+    fn uptime(&self, time: Range<Instant>) -> Duration {
+        let overlap = |outage: &Range<Instant>| {
+            outage.end.min(time.end).saturating_duration_since(outage.start.max(time.start))
         };
-        self.deliveries[queue].windows(2).map(stall).max().unwrap()
+        time.end - time.start - self.outages.iter().map(overlap).sum::<Duration>()
     }
 }

@@ -108,7 +108,7 @@ impl Site {
             Step::CrashDatabase => self.crash_database(),
             Step::DumpDatabase => self.dump_database(),
         }
-        self.wait_for_new_deliveries().await;
+        self.wait_for_new_calls().await;
         self.wait_for_promises().await;
     }
 
@@ -179,10 +179,10 @@ impl Site {
         assert!(has_answered, "the replica stopped answering");
     }
 
-    async fn wait_for_new_deliveries(&self) {
-        let targets = QUEUES.map(|queue| (queue, self.ledger.borrow().num_deliveries(queue) + 3));
+    async fn wait_for_new_calls(&self) {
+        let targets = QUEUES.map(|queue| (queue, self.ledger.borrow().num_calls(queue) + 3));
         for (queue, target) in targets {
-            let goes_on = self.comes_about(|ledger| ledger.num_deliveries(queue) >= target).await;
+            let goes_on = self.comes_about(|ledger| ledger.num_calls(queue) >= target).await;
             assert!(goes_on, "{queue} stands still after {:?}", self.steps.last());
         }
     }
@@ -239,8 +239,9 @@ impl Site {
         }
     }
 
-    fn step_at(&self, time: Instant) -> Option<Step> {
-        self.steps.iter().rfind(|(began, _)| *began <= time).map(|(_, step)| *step)
+    fn step_at(&self, time: Instant) -> Step {
+        let last_begun = self.steps.iter().rfind(|(began, _)| *began <= time);
+        last_begun.unwrap_or(&self.steps[0]).1
     }
 
     fn report(&self) {
@@ -255,10 +256,13 @@ impl Site {
             ledger.repeats,
         );
         for queue in QUEUES {
-            let (stall, began) = ledger.longest_stall(queue);
-            let (deliveries, step) = (ledger.num_deliveries(queue), self.step_at(began));
-            let step = step.map_or("the start".into(), |step| format!("{step:?}"));
-            println!("{queue}: {deliveries} deliveries; longest stall {stall:.2?}, from {step}");
+            let (stall, end) = ledger.longest_stall(queue);
+            println!(
+                "{queue}: {} calls; longest stall {stall:.2?} ({:?}); longest gap {:.2?}",
+                ledger.num_calls(queue),
+                self.step_at(end),
+                ledger.longest_gap(queue),
+            );
         }
     }
 }
