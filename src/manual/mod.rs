@@ -9,6 +9,7 @@
 //! | [Lifecycle](lifecycle) | Signals, hooks, the exit status |
 //! | [Durable tasks](durable) | Async handlers, transactions, unique keys, schedules |
 //! | [Durable tasks: reference](durable_reference) | Promises, limits, the stored format, the databases |
+//! | [Runbook](runbook) | Finding and mending a fault in a durable queue |
 //! | [Deployment](deployment) | Kubernetes, Docker, systemd |
 //! | [Operations](operations) | Metrics, alerts, logs |
 //! | [Discovery](discovery) | Leaving ZooKeeper without failing requests |
@@ -51,6 +52,7 @@ pages! {
     migration: "migration.md",
     operations: "operations.md",
     performance: "performance.md",
+    runbook: "runbook.md",
     settings: "settings.md",
     shutdown: "shutdown.md",
     tasks: "tasks.md",

@@ -47,6 +47,13 @@ impl Log {
     }
 }
 
+/// The first call installs the recorder.
+pub fn exporter() -> &'static PrometheusHandle {
+    static EXPORTER: LazyLock<PrometheusHandle> =
+        LazyLock::new(|| PrometheusBuilder::new().install_recorder().unwrap());
+    &EXPORTER
+}
+
 /// One pool's series, as Prometheus would scrape them.
 pub struct Metrics {
     label: String,
@@ -55,9 +62,7 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn of(pool: &str) -> Self {
-        static EXPORTER: LazyLock<PrometheusHandle> =
-            LazyLock::new(|| PrometheusBuilder::new().install_recorder().unwrap());
-        Self { label: format!("pool=\"{pool}\""), exporter: &EXPORTER }
+        Self { label: format!("pool=\"{pool}\""), exporter: exporter() }
     }
 
     pub fn lines(&self) -> Vec<String> {
