@@ -42,6 +42,8 @@ mod replica;
 #[cfg(feature = "postgres")]
 mod server;
 
+#[cfg(feature = "cli")]
+mod cli;
 #[cfg(feature = "postgres")]
 mod connecting;
 mod crashes;

@@ -74,6 +74,13 @@ pub fn redirect_stderr_to_a_pipe() -> File {
 
 /// Gives the end to read from.
 pub fn redirect_stderr_to_a_terminal() -> File {
+    let (ours, theirs) = open_terminal();
+    redirect_stderr(theirs);
+    ours
+}
+
+/// Gives the user's end of a new terminal, and the program's.
+pub fn open_terminal() -> (File, OwnedFd) {
     use std::ptr::null_mut;
 
     let (mut ours, mut theirs) = (0, 0);
@@ -81,8 +88,7 @@ pub fn redirect_stderr_to_a_terminal() -> File {
     unsafe {
         let opened = libc::openpty(&mut ours, &mut theirs, null_mut(), null_mut(), null_mut());
         assert_eq!(opened, 0, "{}", io::Error::last_os_error());
-        redirect_stderr(OwnedFd::from_raw_fd(theirs));
-        File::from_raw_fd(ours)
+        (File::from_raw_fd(ours), OwnedFd::from_raw_fd(theirs))
     }
 }
 
