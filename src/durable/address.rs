@@ -32,7 +32,10 @@ impl Address {
     pub(super) fn parse(address: &Path) -> Result<Self, Error> {
         let text = address.to_string_lossy();
         let is_url = text.starts_with("postgres://") || text.starts_with("postgresql://");
-        let is_other = ["://", "host=", "password="].iter().any(|mark| text.contains(mark))
+        let first_part = text.split(['/', '\\']).next().unwrap_or_default();
+        let has_login = first_part.split_once(':').is_some_and(|(_, rest)| rest.contains('@'));
+        let is_other = has_login
+            || ["://", "host=", "password="].iter().any(|mark| text.contains(mark))
             || ["sqlite:", "file:", "postgres:", "postgresql:"]
                 .iter()
                 .any(|it| text.starts_with(it));

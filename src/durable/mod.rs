@@ -23,7 +23,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! `docs/durable.md` has the promises, the limits and the stored format.
+//! Start with the [guide](crate::manual::durable). The [reference](crate::manual::durable_reference) has
+//! the promises, the limits and the stored format.
 
 // Imports point from the top of this list to the bottom, except that a consumer and its mailbox know
 // each other, and so do an address and the databases. Each folder's `mod.rs` says how it works.

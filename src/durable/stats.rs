@@ -41,6 +41,8 @@ pub struct StoredTask {
     pub key: Option<String>,
     /// Whether it was pushed with a [unique key](super::TaskBuilder::unique_key), or by a schedule.
     pub is_unique: bool,
+    /// Whether it has been [cancelled](super::Queue::cancel) while it runs. It goes when its run ends.
+    pub is_cancelled: bool,
     /// The name of the [schedule](super::Queue::recur) that pushed it.
     pub schedule: Option<String>,
     /// Its priority.

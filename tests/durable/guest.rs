@@ -131,9 +131,14 @@ on! { [sqlite, postgres]
 
 #[test]
 fn what_is_neither_a_file_nor_a_postgres_url_is_refused_without_being_repeated() {
-    for address in
-        ["", ":memory:", "sqlite:tasks.db", "mysql://u:hunter2@h/d", "user=u password=hunter2"]
-    {
+    for address in [
+        "",
+        ":memory:",
+        "sqlite:tasks.db",
+        "u:hunter2@h/d",
+        "mysql://u:hunter2@h/d",
+        "user=u password=hunter2",
+    ] {
         let error = Store::open(address).unwrap_err();
         assert_is!(error, Error::Invalid { what: "address", .. });
         assert!(!format!("{error} {error:?}").contains("hunter2") && !fs::exists(address).unwrap());

@@ -76,6 +76,9 @@ impl<T> Queue<T> {
     /// a second, on whichever replica, and does not run again. Tasks that are pushed meanwhile are left
     /// alone. The work is done in pieces, so after an error some tasks may have been cancelled.
     ///
+    /// It is not part of the application's transaction. A handler whose task must not run after some
+    /// change should therefore check for that change itself.
+    ///
     /// ```no_run
     /// use pool_factory::durable::Filter;
     ///

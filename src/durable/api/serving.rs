@@ -71,6 +71,7 @@ impl<T> Queue<T> {
 
     /// Sets the most attempts that one `serve` runs at once. The default is the pool's
     /// [`max_threads`](crate::PoolConfig::max_threads). Async handlers hold no thread, so they can have far more.
+    /// Each does take a place in the pool's [queue](crate::PoolConfig::queue_capacity).
     #[must_use = "this returns the queue with the new setting"]
     pub fn concurrency(mut self, attempts: usize) -> Self {
         self.settings.concurrency = Some(attempts);
@@ -120,17 +121,23 @@ impl<T: DeserializeOwned + 'static> Queue<T> {
     /// timeout, a cancel, the shutdown's deadline, or the loss of its claim. If the runtime ends first,
     /// its tasks go back with no failure counted, and this `serve` ends.
     ///
+    /// Any pool will do, and one can serve all the queues. Set a [`concurrency`](Self::concurrency),
+    /// since the default is that pool's number of threads.
+    ///
     /// ```no_run
     /// use pool_factory::PoolFactory;
     /// use pool_factory::durable::Store;
     /// use std::time::Duration;
     ///
-    /// # async fn post(_: &str, _: &str) -> std::io::Result<()> { Ok(()) }
+    /// # #[derive(Clone)] struct Client;
+    /// # impl Client { async fn post(&self, _: &str, _: &str) -> std::io::Result<()> { Ok(()) } }
     /// # #[tokio::main] async fn main() -> Result<(), pool_factory::durable::Error> {
+    /// # let client = Client;
     /// let hooks = Store::open("tasks.db")?.queue::<String>("webhooks")?;
     /// let hooks = hooks.concurrency(500).timeout(Duration::from_secs(10));
-    /// hooks.serve_async(&PoolFactory::get("webhooks"), |url, attempt| async move {
-    ///     post(&url, &attempt.idempotency_key()).await
+    /// hooks.serve_async(&PoolFactory::get("webhooks"), move |url, attempt| {
+    ///     let client = client.clone();
+    ///     async move { client.post(&url, &attempt.idempotency_key()).await }
     /// })?;
     /// # Ok(()) }
     /// ```

@@ -50,7 +50,7 @@ impl Calls {
                 Some(outage) => Err(outage),
                 None => loop {
                     match connection.transaction(mode, &body) {
-                        Err(fault) if fault.can_repeat && asked.elapsed() < PATIENCE => {
+                        Err(fault) if may_repeat(&fault, mode) && asked.elapsed() < PATIENCE => {
                             thread::sleep(RETRY_PAUSE);
                         }
                         result => break result.map_err(Error::from),
@@ -77,6 +77,11 @@ impl Calls {
         }
         Ok(())
     }
+}
+
+/// A read changes nothing, so it can be repeated even if its end is not known.
+fn may_repeat(fault: &Fault, mode: Mode) -> bool {
+    fault.can_repeat || mode == Mode::Report && matches!(fault.error, Error::Unavailable(_))
 }
 
 fn answer(calls: &Receiver<Call>, connection: &mut LazyConnection) {

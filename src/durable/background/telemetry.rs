@@ -124,7 +124,10 @@ fn describe(cause: &Cause, update: &Update) -> (Level, String) {
         return (Level::Error, format!("is now a dead letter: {error}"));
     }
     let level = if matches!(cause, Cause::PutOff) { Level::Info } else { Level::Warn };
-    (level, format!("will run again in {:.1?}: {error}", update.delay.unwrap_or_default()))
+    match update.delay.unwrap_or_default() {
+        Duration::ZERO => (level, format!("will run again at once: {error}")),
+        delay => (level, format!("will run again in {delay:.1?}: {error}")),
+    }
 }
 
 fn publish(events: &Receiver<Event>, tally: &Mutex<Tally>, clock: &Clock) {

@@ -135,7 +135,7 @@ impl Driver {
             self.owner.leave(&mut self.connection);
             self.housekeeping.note_serving(Serving::default());
         }
-        if self.claims.is_settled() {
+        if self.claims.is_settled() && !self.ticks.is_due(self.connection.clock.now()) {
             self.requests.flushes.drain(..).for_each(|(_, reply)| _ = reply.send(Ok(())));
         }
         if catch_ups > 0 && !self.has_failed {
@@ -218,7 +218,7 @@ impl Driver {
         let has_work = std::mem::take(&mut self.claims.has_news)
             || self.claims.needs_poll()
             || self.claims.next_exchange(self.owner.id_for_claims().is_some()).is_some()
-            || self.ticks.next_look().is_some_and(|at| at <= now);
+            || self.ticks.is_due(now);
         let next_tick = self.ticks.next_tick().map(|at| at.since(now));
         let follows_sandbox = self.connection.clock.sandbox().is_some();
         for (_, reply) in self.requests.catch_ups.drain(..) {

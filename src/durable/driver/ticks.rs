@@ -20,6 +20,10 @@ use crate::durable::tables::{Connection, Tables};
 const LOOK_EVERY: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
+/// A last tick that lies further ahead was made while the clock was wrong, and is forgotten. After a
+/// smaller step back the schedule waits, so that no tick comes twice.
+const WRONG_CLOCK: Duration = Duration::from_secs(24 * 3600);
+
 struct Entry {
     recurring: Recurring,
     next_look: Time,
@@ -53,6 +57,10 @@ impl Ticks {
         self.0.iter().map(|entry| entry.next_look).min()
     }
 
+    pub(super) fn is_due(&self, now: Time) -> bool {
+        self.next_look().is_some_and(|at| at <= now)
+    }
+
     pub(super) fn next_tick(&self) -> Option<Time> {
         self.0.iter().filter_map(|entry| entry.next_tick).min()
     }
@@ -81,7 +89,11 @@ impl Ticks {
 /// Returns whether it stored a task, and how long it is until the next tick.
 fn tick(tables: &mut Tables<'_>, recurring: &Recurring) -> Result<(bool, Option<Duration>), Fault> {
     let Recurring { queue, name, schedule, task } = recurring;
-    let seen = tables.last_tick(queue, name)?;
+    let mut seen = tables.last_tick(queue, name)?;
+    if seen.last - seen.now > WRONG_CLOCK.as_millis() as i64 {
+        tables.tick(queue, name, &seen)?;
+        seen.last = seen.now;
+    }
     let next_after = |time| schedule.next_after(system_time(time)).map(stored_time);
     let is_due = next_after(seen.last).is_some_and(|next| next <= seen.now);
     let mut has_stored = false;

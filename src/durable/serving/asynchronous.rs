@@ -65,14 +65,16 @@ where
     H: Fn(&Claim, CancelToken) -> Result<F, Failure>,
     F: Future<Output = Result<(), Failure>>,
 {
-    if !claim.start() {
-        return StoredEnd::Returned;
-    }
-    let result = run(&claim, &token, || begin(&claim, token.clone())).await;
-    if result.is_err() && is_runtime_ending() {
-        claim.revoke();
-    }
-    let (end, mailbox) = claim.finish(result);
+    let (end, mailbox) = if claim.start() {
+        let result = run(&claim, &token, || begin(&claim, token.clone())).await;
+        if result.is_err() && is_runtime_ending() {
+            claim.revoke();
+        }
+        claim.finish(result)
+    } else {
+        // Its destructor would wait for the commit on the runtime's thread.
+        (StoredEnd::Returned, claim.give_back())
+    };
     if let Some(mailbox) = mailbox {
         let _ = mailbox.flush_async().await;
     }

@@ -84,7 +84,8 @@ impl Attempt {
     }
 
     /// If this run fails, the next one comes after `delay`, and no failure is counted. So the retries
-    /// never run out: use [`age`](Self::age) to decide when to [`give_up`](Self::give_up).
+    /// never run out: use [`age`](Self::age) to decide when to [`give_up`](Self::give_up). If the delay
+    /// comes from another service, set a lower bound, since zero would retry without a pause.
     pub fn retry_after(&self, delay: Duration) {
         self.ticket.wish(|wishes| wishes.retry_after = Some(delay));
     }

@@ -130,6 +130,20 @@ impl Claim {
         (end, is_last.then(|| Arc::clone(&self.consumer.mailbox)))
     }
 
+    /// Ends a claim that has not been finished. The result is as for `finish`.
+    pub(super) fn give_back(&mut self) -> Option<Arc<Mailbox>> {
+        if std::mem::replace(&mut self.has_ended, true) {
+            return None;
+        }
+        // A ticket that the store's thread has withdrawn gets no report.
+        if self.began.is_some() || self.ticket.withdraw() {
+            self.report(Outcome::Released);
+        }
+        // The store's thread launches the next. A launch that is refused would lead back here.
+        let is_last = self.consumer.count_out(false);
+        is_last.then(|| Arc::clone(&self.consumer.mailbox))
+    }
+
     /// The table in the documentation of [`Attempt`].
     fn judge(&self, failure: Failure) -> Outcome {
         let (settings, record) = (&self.consumer.settings, &self.ticket.record);
@@ -177,16 +191,8 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if self.has_ended {
-            return;
-        }
-        // A ticket that the store's thread has withdrawn gets no report.
-        if self.began.is_some() || self.ticket.withdraw() {
-            self.report(Outcome::Released);
-        }
-        // The store's thread launches the next. A launch that is refused would lead back here.
-        if self.consumer.count_out(false) {
-            let _ = self.consumer.mailbox.flush();
+        if let Some(mailbox) = self.give_back() {
+            let _ = mailbox.flush();
         }
     }
 }

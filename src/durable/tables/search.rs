@@ -132,34 +132,38 @@ impl Search<'_> {
     /// All the matches, unless the index has too many rows that might be.
     fn gather(&self, tables: &mut Tables<'_>) -> Result<Option<Vec<i64>>, Fault> {
         let (table, condition, (after, until)) = (self.table(), &self.condition, self.range);
-        let mut ids = Vec::new();
-        for range in self.filter.ranges(self.source) {
-            let template = format!(
-                "SELECT CASE WHEN {condition} THEN id END FROM {table}
-                 WHERE {range} AND (id > :after AND id <= :until) IS TRUE LIMIT :rows"
-            );
-            let params = params! { after: after, until: until, rows: MOST_GATHERED as i64 };
-            let params = self.filter.params(self.queue, params);
-            let rows = tables.rows(&template, params, |row| row.optional_int(0))?;
-            if rows.len() == MOST_GATHERED {
-                return Ok(None);
-            }
-            ids.extend(rows.into_iter().flatten());
-        }
-        Ok(Some(ids))
+        let id = if self.source == Source::Renumbered { "first_id" } else { "id" };
+        let select = |range| {
+            format!(
+                "SELECT CASE WHEN {condition} THEN {id} END FROM {table}
+                 WHERE {range} AND ({id} > :after AND {id} <= :until) IS TRUE"
+            )
+        };
+        // One statement, or it would miss a task that moves from a later range to an earlier one.
+        let selects: Vec<_> = self.filter.ranges(self.source).into_iter().map(select).collect();
+        let template = selects.join(" UNION ALL ") + " LIMIT :rows";
+        let params = params! { after: after, until: until, rows: MOST_GATHERED as i64 };
+        let params = self.filter.params(self.queue, params);
+        let rows = tables.rows(&template, params, |row| row.optional_int(0))?;
+        Ok((rows.len() < MOST_GATHERED).then(|| rows.into_iter().flatten().collect()))
     }
 
     /// At least the first `limit` matches, in any order.
     fn run(&self, tables: &mut Tables<'_>, limit: usize) -> Result<Vec<i64>, Fault> {
-        let is_short = self.range.1 - self.range.0 <= SHORT_WALK;
-        if !is_short && self.source != Source::Renumbered {
+        // A key has few tasks. A short range, or the index of renumbered tasks, has few rows.
+        let has_key = self.filter.key.is_some();
+        let is_short =
+            self.range.1 - self.range.0 <= SHORT_WALK || self.source == Source::Renumbered;
+        if !has_key && !is_short {
             let ids = self.walk(tables, SHORT_WALK, limit)?;
             if ids.len() == limit {
                 return Ok(ids);
             }
-            if let Some(ids) = self.gather(tables)? {
-                return Ok(ids);
-            }
+        }
+        if (has_key || !is_short)
+            && let Some(ids) = self.gather(tables)?
+        {
+            return Ok(ids);
         }
         self.walk(tables, i64::MAX, limit)
     }
@@ -256,7 +260,7 @@ impl Tables<'_> {
             let template = format!(
                 "SELECT id, @READY, @arrival_due, @delayed_to - @now, created, 0,
                      coalesce(priority, 0), 0, 0, CAST(is_unique AS integer), key,
-                     CAST(NULL AS text), payload
+                     CAST(NULL AS text), payload, 0
                  FROM pool_factory_inbox WHERE @arrival_in_ids AND {condition}"
             );
             let params = filter.params(queue, params! { ids: Param::Set(ids) });
@@ -264,7 +268,8 @@ impl Tables<'_> {
         }
         let template = format!(
             "SELECT coalesce(first_id, id), state, due, due - @now, coalesce(created, due), claimed,
-                 priority, failures, crashes, CAST(is_unique AS integer), key, error, payload
+                 priority, failures, crashes, CAST(is_unique AS integer), key, error, payload,
+                 CAST(is_cancelled AS integer)
              FROM pool_factory_tasks WHERE @task_in_ids AND {}",
             filter.on_tasks()
         );
@@ -298,6 +303,7 @@ fn stored_task(row: &dyn Row) -> StoredTask {
         attempts: row.int(7) as u32,
         crashes: row.int(8) as u32,
         is_unique: row.is_true(9),
+        is_cancelled: row.is_true(13),
         key: if schedule.is_some() { None } else { key },
         schedule,
         error,
