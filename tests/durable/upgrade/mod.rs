@@ -38,8 +38,16 @@ with_the_old_program!(
     a_store_of_the_old_program_opens_whole,
     old_replicas_keep_their_claims_through_a_migration,
     old_and_new_replicas_serve_one_keyed_queue_in_order,
+    each_version_takes_over_the_claims_of_the_other,
     the_old_program_says_why_it_cannot_open_a_migrated_store
 );
+
+#[cfg(feature = "postgres")]
+#[test]
+#[ignore = "`.ci/last-release` runs it"]
+fn old_and_new_replicas_serve_one_keyed_queue_in_order_behind_a_pooler() {
+    old_and_new_replicas_serve_one_keyed_queue_in_order(&Db::pgbouncer());
+}
 
 #[test]
 #[ignore = "other tests run it as a child process"]
@@ -297,6 +305,21 @@ fn old_and_new_replicas_serve_one_keyed_queue_in_order(db: &Db) {
     assert_eq!(finish_load(db)["shared"], 60);
 }
 
+fn each_version_takes_over_the_claims_of_the_other(db: &Db) {
+    let mut waiting = old(db, &["wait", "serve,jobs"]).start();
+    waiting.hear("waiting");
+    let doomed = start(new(db, &["push,jobs,keyed 1", "push,jobs,keyed 2", "serve,jobs"]));
+    let app = db.app();
+    await_rows(&app, "queue = 'jobs' AND state = 1", 1);
+    drop(doomed);
+
+    waiting.go();
+    await_rows(&app, "queue = 'jobs' AND state = 1 AND crashes = 1", 1);
+    drop(waiting);
+    let queue = db.queue::<String>().retry_after_crash([ms(0); 2]);
+    assert_eq!(db.receive(&queue, 2).take(2), ["keyed 1", "keyed 2"]);
+}
+
 fn the_old_program_says_why_it_cannot_open_a_migrated_store(db: &Db) {
     drop(start(old(db, &["push,jobs,ready"])));
     let queue = db.queue::<String>();
@@ -308,7 +331,7 @@ fn the_old_program_says_why_it_cannot_open_a_migrated_store(db: &Db) {
 /// The manual of 0.2.0 says that the store "needs only the right to read and write those tables".
 #[cfg(feature = "postgres")]
 mod roles {
-    use pool_factory::durable::Error;
+    use pool_factory::durable::{Error, Schedule};
 
     use super::*;
     use crate::server::PASSWORD;
@@ -356,13 +379,28 @@ mod roles {
     fn a_new_replica_needs_no_new_rights_once_the_administrator_has_migrated() {
         let (admin, db) = store_of_format_1();
         drop(Store::open(&admin.address).unwrap());
+        assert_all_tables_work(&db);
+    }
+
+    #[test]
+    #[ignore = "`.ci/last-release` runs it"]
+    fn the_owner_of_the_tables_needs_no_new_rights_once_a_superuser_has_migrated() {
+        let admin = Db::postgres();
+        let db = role_with(&admin, "CREATE ON SCHEMA public");
+        drop(start(old(&db, &[])));
+        drop(Store::open(&admin.address).unwrap());
+        assert_all_tables_work(&db);
+    }
+
+    #[track_caller]
+    fn assert_all_tables_work(db: &Db) {
         let queue = db.queue::<u32>();
         queue.pause().unwrap();
         queue.task(&1).unique_key("k").push().unwrap();
         let ran = db.receive(&queue, 1);
         queue.resume().unwrap();
         assert_eq!(ran.next(), 1);
-        queue.recur("tick", pool_factory::durable::Schedule::every(ms(100)), &2).unwrap();
+        queue.recur("tick", Schedule::every(ms(100)), &2).unwrap();
         assert_eq!(ran.next(), 2);
         queue.stop();
     }

@@ -16,7 +16,6 @@ const HOUR: Duration = Duration::from_secs(3600);
 /// Does the `STEPS`, which are one on each line, and then waits for a signal.
 pub fn main() -> Result<(), Box<dyn Error>> {
     let _lifecycle = Lifecycle::install()?;
-    // Fewer threads than a replica has keys, so that the others always get some of the load.
     PoolFactory::configure("jobs", PoolConfig::new().threads(2))?;
     let store = Store::open(env::var("STORE")?).unwrap_or_else(|error| {
         eprintln!("{error}");
@@ -28,6 +27,10 @@ pub fn main() -> Result<(), Box<dyn Error>> {
             ["serve", queue] => serve(&store, queue)?,
             ["load", name] => load(&store, name)?,
             ["take turns"] => take_turns(&store)?,
+            ["wait"] => {
+                println!("> waiting");
+                io::stdin().read_line(&mut String::new())?;
+            }
             _ => panic!("there is no step {step:?}"),
         }
     }
@@ -69,10 +72,10 @@ fn serve(store: &Store, queue: &str) -> Result<(), Box<dyn Error>> {
 fn load(store: &Store, name: &str) -> Result<(), Box<dyn Error>> {
     let journal = Arc::new(File::options().create(true).append(true).open(env::var("JOURNAL")?)?);
     let note = move |line: String| (&*journal).write_all((line + "\n").as_bytes()).unwrap();
-    let queue = store.queue::<(String, u32)>("load")?;
-    PoolFactory::configure("pushers", PoolConfig::new().threads(3))?;
+    let queue = store.queue::<(String, u32)>("load")?.retry([Duration::from_millis(5)]);
+    PoolFactory::configure("pushers", PoolConfig::new().threads(4))?;
     // Some lines grow, and in others a push meets the end of the task before it.
-    for pause in [3, 7, 15] {
+    for pause in [10, 25, 60] {
         let (queue, note, key) = (queue.clone(), note.clone(), format!("{name}-{pause}"));
         PoolFactory::get("pushers").execute(move || {
             for number in 0.. {
@@ -84,13 +87,28 @@ fn load(store: &Store, name: &str) -> Result<(), Box<dyn Error>> {
             }
         })?;
     }
+    PoolFactory::get("pushers").execute(pause_now_and_then)?;
     let name = name.to_owned();
     Ok(queue.serve(&PoolFactory::get("jobs"), move |(key, number)| {
+        if number % 16 == 5 && task::attempt() == 1 {
+            return Err("some tasks need a retry, which must hold their key");
+        }
         note(format!("started {key} {number} {name}"));
         thread::sleep(Duration::from_millis(1));
         note(format!("ended {key} {number}"));
-        Ok::<(), &str>(())
+        Ok(())
     })?)
+}
+
+/// A busy key stays with the replica that has it. Pausing makes the keys change hands.
+fn pause_now_and_then() {
+    let pool = PoolFactory::get("jobs");
+    let wait = || task::wait_draining(Duration::from_millis(fastrand::u64(..400)));
+    while !wait() {
+        pool.pause();
+        wait();
+        pool.resume();
+    }
 }
 
 /// For each line of input, pushes the next of 0, 3, 6 and so on under the key "shared".
