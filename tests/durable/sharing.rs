@@ -65,6 +65,26 @@ on! { [sqlite, postgres]
         }
     }
 
+    fn a_queue_of_low_tasks_gets_one_start_in_64_beside_a_queue_of_high_ones(db: &Db) {
+        let store = Store::open(&db.address).unwrap();
+        let (pool, (sender, ran)) = (db.pool("jobs", 1), inbox());
+        pool.pause();
+        for (name, priority, count) in [("low", -1, 100), ("high", 1, 400)] {
+            let rows = format!("'{name}', {priority}, '0'");
+            db.app().fill_inbox("queue, priority, payload", &rows, count);
+            let sender = sender.clone();
+            store.queue(name).unwrap().serve(&pool, move |_: u32| sender.send(name)).unwrap();
+        }
+        eventually("all have left the inbox", || db.app().number("SELECT count(*) FROM pool_factory_inbox") == 0);
+        ran.assert_quiet();
+        pool.resume();
+        let starts = ran.take(400);
+        let low = starts.iter().filter(|name| **name == "low").count();
+        assert!(low < 40, "{low} of the first 400 were low");
+        assert!(starts.windows(64).all(|some| some.contains(&"low")), "{starts:?}");
+        ran.take(100);
+    }
+
     fn a_claim_that_has_not_started_after_500_ms_goes_to_another_replica(db: &Db) {
         let (queue, rival) = (db.queue::<u32>(), db.queue::<u32>());
         let (busy, idle, (sender, ran)) = (db.pool("busy", 1), db.pool("idle", 1), inbox());

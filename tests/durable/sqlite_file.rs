@@ -3,6 +3,8 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use pool_factory::durable::{Error, MAX_PAYLOAD};
 
@@ -86,4 +88,28 @@ fn the_write_ahead_log_shrinks_again_after_a_long_read() {
     reader.run("COMMIT");
     (0..5).for_each(|_| queue.push(&String::new()).unwrap());
     assert!(log_size() <= LIMIT, "{}", log_size());
+}
+
+#[test]
+fn the_application_waits_under_250_ms_to_write_beside_a_keyed_backlog() {
+    assert_best_within(ms(250), || {
+        let db = Db::sqlite();
+        // The application has SQLite's usual `busy_timeout`, which rusqlite sets to 5 s.
+        let (queue, app) = (db.queue::<u32>(), db.app());
+        app.run("CREATE TABLE orders (id INTEGER)");
+        app.fill_inbox("queue, key, payload", "'jobs', n % 1000, n", 20_000);
+        let ran = db.receive(&queue, 4);
+        ran.next();
+
+        let (began, mut longest, mut count) = (Instant::now(), Duration::ZERO, 1);
+        while count < 20_000 && began.elapsed() < ms(1500) {
+            longest = longest.max(timed(|| app.run("BEGIN IMMEDIATE")).1);
+            app.run("INSERT INTO orders VALUES (1); COMMIT");
+            thread::sleep(ms(10));
+            count += ran.so_far().len();
+        }
+        queue.stop();
+        assert!(count > 100, "the application has starved the queue: {count} tasks ran");
+        longest
+    });
 }
