@@ -41,7 +41,12 @@ mod fixture;
 mod replica;
 #[cfg(feature = "postgres")]
 mod server;
+mod stored;
 
+#[cfg(feature = "tokio")]
+mod async_handlers;
+#[cfg(feature = "tokio")]
+mod async_replica;
 #[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "postgres")]
@@ -49,8 +54,11 @@ mod connecting;
 mod crashes;
 mod deploys;
 mod guest;
+mod handlers;
+mod ids;
 mod kills;
 mod logs;
+mod mending;
 mod metrics;
 mod order;
 mod outages;
@@ -58,11 +66,15 @@ mod outages;
 mod reconnecting;
 mod refusals;
 mod running;
+mod sandbox;
 #[cfg(feature = "postgres")]
 mod scans;
+mod schedules;
 mod sharing;
 #[cfg(feature = "sqlite")]
 mod sqlite_file;
+mod statements;
 #[cfg(feature = "postgres")]
 mod tls;
+mod unique;
 mod upgrade;
