@@ -287,6 +287,20 @@ on! { [sqlite]
         assert_has(&run(db, "queues"), &["jobs has claimed tasks, but its replicas have died"]);
     }
 
+    fn a_cancelled_task_whose_handler_goes_on_is_marked(db: &Db) {
+        let (queue, blocker) = (db.queue::<u32>(), Blocker::new());
+        let gate = blocker.clone();
+        queue.push(&1).unwrap();
+        queue.serve(&db.pool("jobs", 1), move |_| { gate.wait(); OK }).unwrap();
+        blocker.wait_for_arrivals(1);
+        assert_eq!(run_json(db, "tasks jobs --json")[0]["is_cancelled"], false);
+        assert_eq!(run(db, "cancel jobs --state running --yes"), "Cancelled 1 task.\n");
+        assert_eq!(run_json(db, "tasks jobs --json")[0]["is_cancelled"], true);
+        for words in ["tasks jobs", "tasks jobs --id 1"] {
+            assert_has(&run(db, words), &["running (cancelled)"]);
+        }
+    }
+
     fn long_work_shows_its_progress(db: &Db) {
         db.queue::<u32>().push_all(0..10_500).unwrap();
         let output = program(&db.address, "cancel jobs --yes").output().unwrap();
@@ -390,6 +404,7 @@ on! { [postgres]
             (format!("push jobs 1 --delay 1{PASSWORD}"), "with a unit"),
             (format!("push jobs {url}"), "not valid JSON"),
             (format!("queues --store {url} --store {url}"), "multiple times"),
+            (format!("queues --store app:{PASSWORD}@db/shop"), "invalid address"),
             (format!("queues --store {}", url.replace("postgres", "mysql")), "invalid address"),
             (format!("queues --store {}", url.replace(PASSWORD, &PASSWORD.repeat(2))), "authentication failed"),
             (format!("queues --store {}", server::url(SHARED.port, "missing")), "does not exist"),

@@ -112,12 +112,18 @@ fn write_commonest(errors: BTreeMap<String, u64>, out: &mut impl Write) -> io::R
     Ok(())
 }
 
+/// A cancelled task stays `running` until its handler has ended.
+fn state_in_words(task: &StoredTask) -> String {
+    format!("{}{}", task.state, if task.is_cancelled { " (cancelled)" } else { "" })
+}
+
 fn row(task: StoredTask) -> [String; 8] {
+    let state = state_in_words(&task);
     let schedule = task.schedule.map(|name| format!("({name})"));
     let payload = &task.payload[..task.payload.len().min(PAYLOAD_IN_ROW)];
     [
         task.id.to_string(),
-        task.state.to_string(),
+        state,
         age(task.created_at),
         relative(task.claimed_at.unwrap_or(task.due_at)),
         task.attempts.to_string(),
@@ -130,7 +136,7 @@ fn row(task: StoredTask) -> [String; 8] {
 fn write_in_full(task: &StoredTask, out: &mut impl Write) -> io::Result<()> {
     let fields = [
         ("Id", Some(task.id.to_string())),
-        ("State", Some(task.state.to_string())),
+        ("State", Some(state_in_words(task))),
         (if task.is_unique { "Unique key" } else { "Key" }, task.key.clone()),
         ("Schedule", task.schedule.clone()),
         ("Priority", Some(priority_name(task.priority))),
@@ -160,6 +166,7 @@ fn write_in_full(task: &StoredTask, out: &mut impl Write) -> io::Result<()> {
 struct JsonTask<'a> {
     id: u64,
     state: String,
+    is_cancelled: bool,
     key: Option<&'a str>,
     is_unique: bool,
     schedule: Option<&'a str>,
@@ -189,6 +196,7 @@ impl<'a> JsonTask<'a> {
         Self {
             id: task.id,
             state: task.state.to_string(),
+            is_cancelled: task.is_cancelled,
             key: task.key.as_deref(),
             is_unique: task.is_unique,
             schedule: task.schedule.as_deref(),
