@@ -110,11 +110,10 @@ mod sys;
 #[cfg(feature = "serde")]
 pub use config::Settings;
 pub use config::{OnShutdown, Overflow, PoolConfig};
-pub use engine::inspect::{KeyLine, PoolSnapshot, RunningTask};
 pub use error::{Cancelled, Error, JoinError, Panic, RejectReason};
 pub use factory::PoolFactory;
 pub use job::{Backoff, CancelGuard, CancelToken, KeyId, Priority, Unfinished};
-pub use ledger::{Loss, LostWork, PoolStats};
+pub use ledger::{KeyLine, Loss, LostWork, PoolSnapshot, PoolStats, RunningTask};
 pub use lifecycle::{
     AfterSignal, Cause, Ended, Hold, HookEnd, HookId, HookReport, Lifecycle, LifecycleBuilder,
     Outcome, Phase, Started,

@@ -14,7 +14,7 @@ use crate::sys::fork::PerProcess;
 
 /// Whether waiting in a busy loop can pay. On one core it only delays the thread that is waited for.
 pub(crate) fn can_spin() -> bool {
-    crate::sys::threads::process_cores() > 1
+    crate::sys::threads::runs_in_parallel()
 }
 
 /// Stays away from a lock whose holder has lost its core.

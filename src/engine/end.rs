@@ -260,11 +260,19 @@ pub(super) fn drop_task(locked: &mut Locked<'_>, task: TaskRef, ending: Ending) 
         count_rescuable(locked, &task, entry);
     } else {
         count(locked, entry, task.site());
-        locked.defer(UserCode::Discard(task.clone()));
     }
     let awaited = task.resolve(resolution_of(ending));
     locked.wake_handle(&task, awaited);
-    release(locked, task, entry);
+    if task.has_rescue() {
+        release(locked, task, entry);
+    } else if task.key().is_some() {
+        locked.defer(UserCode::Discard(task.clone()));
+        release(locked, task, entry);
+    } else {
+        // This is all that `release` would do, and it spares a cancelled timer a clone.
+        task.set_place(Place::Ended(entry));
+        locked.defer(UserCode::Discard(task));
+    }
 }
 
 fn resolution_of(ending: Ending) -> Resolution {
@@ -364,8 +372,11 @@ pub(super) fn after_rescue(locked: &mut Locked<'_>, task: &Task, entry: Entry, h
 /// lock, for a worker that then takes the next task or both locks. True if a task of the key has become ready.
 #[inline]
 pub(super) fn leave_key_quietly(state: &mut PoolState, task: &Task, key: KeyId) -> bool {
-    let next = state.queue.keys_mut().leave(key, task);
-    next.map(|next| state.queue.push_ready(next, None)).is_some()
+    let Some(next) = state.queue.keys_mut().leave(key, task) else {
+        return false;
+    };
+    state.queue.push_ready(next, None);
+    true
 }
 
 pub(super) fn leave_key(locked: &mut Locked<'_>, task: &Task) {

@@ -7,7 +7,6 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::mem;
-use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,69 +14,11 @@ use super::cleanup;
 use super::state::{Engine, Locked, Slot, Timing};
 use crate::clock::Time;
 use crate::error::RejectReason;
-use crate::job::{KeyId, StoredName};
-use crate::ledger::{Books, Ending, LostWork, PoolStats};
+use crate::ledger::{Books, Ending, KeyLine, LostWork, PoolSnapshot, PoolStats, RunningTask};
 use crate::sync::atomic::Ordering;
 
 /// How many keys a snapshot names.
 const KEYS_SHOWN: usize = 10;
-
-/// One pool's load, in a [`Snapshot`](crate::Snapshot).
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct PoolSnapshot {
-    /// The pool's name.
-    pub name: String,
-    /// Its counts.
-    pub stats: PoolStats,
-    /// The most threads that it runs tasks on.
-    pub max_threads: u64,
-    /// How many unfinished tasks it holds beyond that.
-    pub queue_capacity: u64,
-    /// Whether it is [paused](crate::Pool::pause).
-    pub is_paused: bool,
-    /// How long the first task in its queue has waited, or up to a quarter of a second less.
-    pub oldest_queued: Duration,
-    /// Its running tasks, oldest first.
-    pub running: Vec<RunningTask>,
-    /// Up to ten keys, those with the longest lines first. A line of fewer than 32 tasks may be
-    /// missed if hundreds of keys have one.
-    pub longest_lines: Vec<KeyLine>,
-}
-
-/// A task that was running when a [`Snapshot`](crate::Snapshot) was taken.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct RunningTask {
-    /// Where it was submitted.
-    pub site: &'static Location<'static>,
-    /// The name of its thread, or that thread's id. A tracked future has none.
-    pub thread: Option<String>,
-    /// How long it has run, or up to a quarter of a second less.
-    pub age: Duration,
-    /// What it last gave to [`task::set_label`](crate::task::set_label).
-    pub label: Option<String>,
-    stored: Option<StoredName>,
-}
-
-impl RunningTask {
-    /// The name of its durable queue and its id there, if it comes from one.
-    pub fn stored_task(&self) -> Option<(&str, u64)> {
-        self.stored.as_ref().map(|stored| (&*stored.queue, stored.id))
-    }
-}
-
-/// The tasks that wait behind an earlier task of their [key](crate::TaskBuilder::key).
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct KeyLine {
-    /// The key. Compare it with [`KeyId::of`] one of yours.
-    pub key: KeyId,
-    /// How many they are.
-    pub waiting: u64,
-    /// Where the first of them was submitted.
-    pub site: &'static Location<'static>,
-}
 
 /// What the telemetry thread takes from a pool on each round.
 pub(crate) struct Reading {
@@ -147,8 +88,7 @@ pub(crate) fn read(engine: &Arc<Engine>) -> Reading {
             max_threads,
             queue_capacity,
             pending_rescues: locked.rescues.pending(),
-            longest_line: locked.queue.keys().longest_lines().map(|it| it.1).max().unwrap_or(0)
-                as u64,
+            longest_line: key_lines(locked).iter().map(|line| line.waiting).max().unwrap_or(0),
             oldest_queued: locked.queue.age(now),
             oldest_running: Duration::ZERO,
             timings: locked.take_timings(),

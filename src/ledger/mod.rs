@@ -6,6 +6,7 @@
 mod books;
 mod entries;
 mod losses;
+mod snapshot;
 mod stage;
 mod stats;
 
@@ -13,5 +14,6 @@ pub(crate) use books::Books;
 pub(crate) use entries::{Counts, Ending, Entry};
 pub use losses::{Loss, LostWork};
 pub(crate) use losses::{Losses, Site, list};
+pub use snapshot::{KeyLine, PoolSnapshot, RunningTask};
 pub(crate) use stage::{AtomicStage, Period, Reach, Stage};
 pub use stats::PoolStats;

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use super::table::Table;
 use crate::engine::Engine;
-use crate::engine::inspect::{self, PoolSnapshot};
-use crate::ledger::Reach;
+use crate::engine::inspect;
+use crate::ledger::{PoolSnapshot, Reach};
 pub(crate) use crate::shutdown::cleanup::{
     abandoned_tasks_running, wait_for_all as wait_for_cleanup, wait_for_reports,
 };

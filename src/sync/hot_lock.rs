@@ -60,9 +60,9 @@ impl<T> HotLock<T> {
         let (debt, since) = DEBT.with(Cell::get);
         let began = Time::now();
         let debt = debt.saturating_sub(began.since(since) / 2);
-        let pauses = if debt < MOST_DEBT { &BACK_OFF[..] } else { &[] };
+        let pauses = if debt < MOST_DEBT && can_spin() { &BACK_OFF[..] } else { &[] };
         let mut waited = Duration::ZERO;
-        for &turns in pauses.iter().filter(|_| can_spin()) {
+        for &turns in pauses {
             (0..turns).for_each(|_| spin_loop());
             // The clock is read before the try, to keep it out of the time under the lock.
             waited = Time::now().since(began);
@@ -84,7 +84,10 @@ impl<T> HotLock<T> {
 
     #[cold]
     fn retry(&self, pauses: &[u32]) -> Option<HotGuard<'_, T>> {
-        pauses.iter().filter(|_| can_spin()).find_map(|&turns| {
+        if !can_spin() {
+            return None;
+        }
+        pauses.iter().find_map(|&turns| {
             (0..turns).for_each(|_| spin_loop());
             self.try_lock()
         })

@@ -31,6 +31,16 @@ pub(crate) fn process_cores() -> usize {
     CORES.load(Relaxed)
 }
 
+/// Whether two threads of the process can run at the same moment. They can even under a CPU quota of
+/// one core, which only limits their total time.
+pub(crate) fn runs_in_parallel() -> bool {
+    #[cfg(target_os = "linux")]
+    if let Some(cores) = linux::cores_at_start() {
+        return cores > 1;
+    }
+    process_cores() > 1
+}
+
 fn count_cores() -> usize {
     let count = || thread::available_parallelism().map_or(1, NonZero::get);
     // The caller must stay pinned, so another thread does the counting.
@@ -65,8 +75,14 @@ mod linux {
     /// The main thread's affinity and nice value before `main`.
     static AT_START: OnceLock<(Option<cpu_set_t>, i32)> = OnceLock::new();
 
+    static CORES_AT_START: OnceLock<i32> = OnceLock::new();
+
     crate::sys::before_main!(|| {
-        AT_START.get_or_init(|| (affinity(main_thread()), nice(main_thread())));
+        let (cores, _) = AT_START.get_or_init(|| (affinity(main_thread()), nice(main_thread())));
+        if let Some(cores) = cores {
+            // SAFETY: it only reads the set.
+            CORES_AT_START.get_or_init(|| unsafe { libc::CPU_COUNT(cores) });
+        }
     });
 
     pub(super) fn adopt() {
@@ -82,6 +98,10 @@ mod linux {
 
     fn nice_of_process() -> Option<i32> {
         AT_START.get().map(|&(_, at_start)| at_start.max(nice(main_thread())))
+    }
+
+    pub(super) fn cores_at_start() -> Option<i32> {
+        CORES_AT_START.get().copied()
     }
 
     pub(super) fn is_pinned() -> bool {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::contain::OneLine;
-use crate::engine::inspect::{KeyLine, PoolSnapshot, RunningTask};
+use crate::ledger::{KeyLine, PoolSnapshot, RunningTask};
 
 /// A page lists this many of a pool's running tasks. There may be a million tracked futures.
 const TASKS_SHOWN: usize = 100;

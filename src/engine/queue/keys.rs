@@ -76,6 +76,30 @@ fn has_ended(task: &Task) -> bool {
     matches!(task.place(), Place::Ended(_))
 }
 
+#[inline]
+fn take_from_line(
+    lines: &mut ByKey<Line>,
+    long_lines: &mut HashSet<KeyId, BuildHasherDefault<Unhashed>>,
+    key: KeyId,
+    find: impl FnOnce(&Line) -> Option<usize>,
+) -> Option<TaskRef> {
+    let Entry::Occupied(mut entry) = lines.entry(key) else { return None };
+    let line = entry.get_mut();
+    let (_, task) = match find(line)? {
+        0 => line.pop_front()?,
+        index => line.remove(index)?,
+    };
+    if line.len() == LONG_LINE - 1 {
+        long_lines.remove(&key);
+    }
+    if line.is_empty() {
+        entry.remove();
+    } else if line.capacity() > 8 * line.len() {
+        line.shrink_to(2 * line.len());
+    }
+    Some(task)
+}
+
 impl Keys {
     #[inline]
     pub(crate) fn waiting(&self) -> usize {
@@ -135,45 +159,39 @@ impl Keys {
 
     /// If `task` holds its key, makes the first in line the holder, and gives that.
     pub(crate) fn pass_on(&mut self, key: KeyId, task: &Task) -> Option<TaskRef> {
-        self.holder(key).filter(|holder| task.is(holder))?;
-        let next = self.take_from_line(key, |_| Some(0));
-        self.used.get_mut(&key)?.holder.clone_from(&next);
-        next
+        self.hand_on(key, task, 0)
     }
 
     /// Does `pass_on` and `uncount`.
     #[inline]
     pub(crate) fn leave(&mut self, key: KeyId, task: &Task) -> Option<TaskRef> {
-        let Entry::Occupied(mut usage) = self.used.entry(key) else { return None };
-        usage.get_mut().tasks -= 1;
-        if usage.get().tasks == 0 {
-            usage.remove();
+        self.hand_on(key, task, 1)
+    }
+
+    /// It looks the key up once in each table, since a worker does this for each task.
+    #[inline]
+    fn hand_on(&mut self, key: KeyId, task: &Task, leaving: usize) -> Option<TaskRef> {
+        let Entry::Occupied(mut entry) = self.used.entry(key) else { return None };
+        let usage = entry.get_mut();
+        usage.tasks -= leaving;
+        if usage.tasks == 0 {
+            entry.remove();
             return None;
         }
-        self.pass_on(key, task)
+        if !usage.holder.as_ref().is_some_and(|holder| task.is(holder)) {
+            return None;
+        }
+        let next = take_from_line(&mut self.lines, &mut self.long_lines, key, |_| Some(0));
+        usage.holder.clone_from(&next);
+        self.waiting -= usize::from(!has_ended(next.as_ref()?));
+        next
     }
 
     /// Takes out the task at this position of the key's line, if it is still there.
     pub(crate) fn remove(&mut self, key: KeyId, position: u64) -> Option<TaskRef> {
-        self.take_from_line(key, |line| line.binary_search_by_key(&position, |it| it.0).ok())
-    }
-
-    fn take_from_line(
-        &mut self,
-        key: KeyId,
-        find: impl FnOnce(&Line) -> Option<usize>,
-    ) -> Option<TaskRef> {
-        let line = self.lines.get_mut(&key)?;
-        let (_, task) = line.remove(find(line)?)?;
+        let find = |line: &Line| line.binary_search_by_key(&position, |it| it.0).ok();
+        let task = take_from_line(&mut self.lines, &mut self.long_lines, key, find)?;
         self.waiting -= usize::from(!has_ended(&task));
-        match line.len() {
-            0 => drop(self.lines.remove(&key)),
-            len if len == LONG_LINE - 1 => _ = self.long_lines.remove(&key),
-            _ => {}
-        }
-        if let Some(line) = self.lines.get_mut(&key).filter(|it| it.capacity() > 8 * it.len()) {
-            line.shrink_to(2 * line.len());
-        }
         Some(task)
     }
 

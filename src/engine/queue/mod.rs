@@ -162,10 +162,7 @@ impl Queue {
     #[inline(always)]
     pub(crate) fn pop_into(&mut self, job: &mut Job) -> bool {
         let is_simple = self.high.is_empty() && self.low.is_empty() && self.skips == [0; 2];
-        let priority = match is_simple {
-            true => Priority::Normal,
-            false => self.choose_level(),
-        };
+        let priority = if is_simple { Priority::Normal } else { self.choose_level() };
         self.pop_from(priority, job)
     }
 
@@ -229,10 +226,8 @@ impl Queue {
     /// Takes out the delayed task or repeat that is due first, if it is due by `now`.
     pub(crate) fn pop_due(&mut self, now: Time) -> Option<TaskRef> {
         let first = |timetable: &Timetable| timetable.first_time().unwrap_or(Time::MAX);
-        match first(&self.repeats) < first(&self.delayed) {
-            true => self.repeats.pop_due(now),
-            false => self.delayed.pop_due(now),
-        }
+        let is_repeat_first = first(&self.repeats) < first(&self.delayed);
+        if is_repeat_first { self.repeats.pop_due(now) } else { self.delayed.pop_due(now) }
     }
 
     /// Takes out a task whose expiry has come by `now`.

@@ -11,15 +11,22 @@ use crate::job::{Task, TaskRef, TimeOf};
 /// How many children each entry has. They share two cache lines.
 const WIDTH: usize = 4;
 
-struct Entry {
+struct Timed {
     /// The time, and then a number that keeps equal times in the order of their arrival.
     order: (Time, u64),
     task: TaskRef,
 }
 
+impl Timed {
+    /// The order as one number, which can be compared without a branch.
+    fn rank(&self) -> u128 {
+        u128::from(self.order.0.as_nanos()) << 64 | u128::from(self.order.1)
+    }
+}
+
 pub(crate) struct Timetable {
     /// No entry comes before its parent.
-    heap: Vec<Entry>,
+    heap: Vec<Timed>,
     arrivals: u64,
     kind: TimeOf,
 }
@@ -40,10 +47,10 @@ impl Timetable {
 
     pub(crate) fn insert(&mut self, time: Time, task: TaskRef) {
         self.arrivals += 1;
-        self.push(Entry { order: (time, self.arrivals), task });
+        self.push(Timed { order: (time, self.arrivals), task });
     }
 
-    fn push(&mut self, entry: Entry) {
+    fn push(&mut self, entry: Timed) {
         self.heap.push(entry);
         self.settle(self.heap.len() - 1);
     }
@@ -60,7 +67,7 @@ impl Timetable {
         self.first_time().filter(|&time| time <= now).map(|_| self.remove_at(0).task)
     }
 
-    fn remove_at(&mut self, index: usize) -> Entry {
+    fn remove_at(&mut self, index: usize) -> Timed {
         let entry = self.heap.swap_remove(index);
         if index < self.heap.len() {
             self.settle(index);
@@ -73,20 +80,22 @@ impl Timetable {
 
     /// Moves the entry at `index` up or down to where it belongs, and tells each moved task its index.
     fn settle(&mut self, mut index: usize) {
-        let order = self.heap[index].order;
-        let parent = |index: usize| index.checked_sub(1).map(|it| it / WIDTH);
-        while let Some(above) = parent(index).filter(|&it| order < self.heap[it].order) {
-            index = self.exchange(index, above);
+        let rank = self.heap[index].rank();
+        while index > 0 && rank < self.heap[(index - 1) / WIDTH].rank() {
+            index = self.exchange(index, (index - 1) / WIDTH);
         }
-        while let Some(below) = self.first_child(index).filter(|&it| self.heap[it].order < order) {
-            index = self.exchange(index, below);
+        loop {
+            let (mut least, mut least_rank) = (index, rank);
+            for (child, entry) in self.heap.iter().enumerate().skip(WIDTH * index + 1).take(WIDTH) {
+                if entry.rank() < least_rank {
+                    (least, least_rank) = (child, entry.rank());
+                }
+            }
+            if least == index {
+                return self.heap[index].task.set_timetable_index(self.kind, index);
+            }
+            index = self.exchange(index, least);
         }
-        self.heap[index].task.set_timetable_index(self.kind, index);
-    }
-
-    fn first_child(&self, index: usize) -> Option<usize> {
-        let children = WIDTH * index + 1..self.heap.len().min(WIDTH * (index + 1) + 1);
-        children.min_by_key(|&child| self.heap[child].order)
     }
 
     fn exchange(&mut self, index: usize, other: usize) -> usize {
@@ -114,7 +123,7 @@ impl Timetable {
 
 /// Tasks that have left a timetable together.
 #[derive(Default)]
-pub(crate) struct Taken(Vec<Entry>);
+pub(crate) struct Taken(Vec<Timed>);
 
 impl Taken {
     pub(crate) fn len(&self) -> usize {

@@ -4,7 +4,7 @@
 //! Releasing them draws every consequence of what the holder has changed: it calls workers, wakes
 //! those whose wait is over, and sets the inbox's allowance. So no operation has to remember that.
 
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,8 +37,9 @@ pub(crate) struct Locked<'a> {
 
 struct Deferred<'a> {
     engine: &'a Arc<Engine>,
-    actions: SmallVec<[Action; 2]>,
-    user_code: SmallVec<[UserCode; 1]>,
+    /// Each is only ever emptied by taking it, so an empty one has nothing to drop.
+    actions: ManuallyDrop<SmallVec<[Action; 2]>>,
+    user_code: ManuallyDrop<SmallVec<[UserCode; 1]>>,
 }
 
 impl<'a> Locked<'a> {
@@ -55,7 +56,8 @@ impl<'a> Locked<'a> {
             None => lock_both_patiently(engine, state),
         };
         catch_up(&mut state, &mut inbox);
-        let deferred = Deferred { engine, actions: SmallVec::new(), user_code: SmallVec::new() };
+        let deferred =
+            Deferred { engine, actions: Default::default(), user_code: Default::default() };
         Self { inbox, state, deferred }
     }
 
@@ -93,7 +95,7 @@ impl<'a> Locked<'a> {
     /// Releases the locks, for a thread that must not run the user code that is due.
     pub(crate) fn unlock_and_take_user_code(mut self) -> Vec<UserCode> {
         self.wake_waiters();
-        mem::take(&mut self.deferred.user_code).into_vec()
+        mem::take(&mut *self.deferred.user_code).into_vec()
     }
 
     pub(crate) fn wake(&mut self, wakeup: Option<Wakeup>) {
@@ -325,7 +327,7 @@ impl Drop for Deferred<'_> {
             self.run_actions();
         }
         if !self.user_code.is_empty() {
-            self.user_code.drain(..).for_each(UserCode::run);
+            mem::take(&mut *self.user_code).into_iter().for_each(UserCode::run);
         }
     }
 }
@@ -333,7 +335,7 @@ impl Drop for Deferred<'_> {
 impl Deferred<'_> {
     fn run_actions(&mut self) {
         let engine = self.engine;
-        for action in self.actions.drain(..) {
+        for action in mem::take(&mut *self.actions) {
             match action {
                 Action::Call(Call::Wake(unparker)) => _ = unparker.unpark(),
                 Action::Call(Call::Start(worker)) => workers::start::start_worker(engine, *worker),

@@ -309,7 +309,11 @@ impl<'a> Worker<'a> {
                     end::leave_key(&mut locked, task);
                     return locked;
                 }
-                goes_on &= !end::leave_key_quietly(&mut state, task, key) || !self.is_fetch_due();
+                let has_successor = end::leave_key_quietly(&mut state, task, key);
+                if has_successor && self.is_fetch_due() {
+                    // A long line of one key must not keep the inbox waiting.
+                    goes_on = false;
+                }
             }
             // With no normal task here, one in the inbox may be next, whatever else is ready.
             if goes_on && (state.queue.has_normal() || self.fetch_quickly(&mut state)) {
@@ -321,10 +325,9 @@ impl<'a> Worker<'a> {
                 continue;
             }
 
-            let mut locked = match goes_on && awaited == Awaited::No {
-                true => self.fetch(state),
-                false => Locked::with_state(engine, state),
-            };
+            let may_pause = goes_on && awaited == Awaited::No;
+            let mut locked =
+                if may_pause { self.fetch(state) } else { Locked::with_state(engine, state) };
             if let Some(task) = &task {
                 locked.wake_handle(task, awaited);
             }
@@ -391,8 +394,11 @@ impl<'a> Worker<'a> {
     /// that. True if a task of normal priority is then ready.
     #[inline]
     fn fetch_quickly(&mut self, state: &mut PoolState) -> bool {
-        let inbox = self.batching.pause().is_none().then(|| self.engine.inbox().try_lock());
-        let Some(mut inbox) = inbox.flatten().filter(|inbox| inbox.is_quiet()) else {
+        if self.batching.pause().is_some() {
+            return false;
+        }
+        let Some(mut inbox) = self.engine.inbox().try_lock().filter(|inbox| inbox.is_quiet())
+        else {
             return false;
         };
         let fetched = inbox.empty_into(&mut state.queue);
