@@ -108,6 +108,7 @@ impl Pool {
     }
 
     /// Tracks the future that `make` gives. Its argument is the task's own token.
+    #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
     pub(crate) fn track_stored<F: Future<Output = StoredEnd> + Send + 'static>(
         &self,
         task: Stored,

@@ -46,6 +46,7 @@ impl RunningGuard {
 
     /// The task's own token.
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
     pub(crate) fn token(&mut self) -> crate::job::CancelToken {
         self.frame.as_mut().expect("the task has not ended").token().clone()
     }
