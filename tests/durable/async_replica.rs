@@ -81,9 +81,10 @@ on! { [sqlite, postgres]
         replica.hear("10000 in flight");
         await_counts(&queue, [2000, 10_000, 0]);
 
-        let (many, kilobytes) = (status(&replica, "Threads:"), status(&replica, "VmHWM:"));
-        println!("{:?}: {few} threads for 10, {many} for 10,000, and at most {kilobytes} kB", db.kind);
-        assert!(many <= few, "{many} threads, after {few}");
+        // On a busy machine, claims that are late are withdrawn on a short-lived thread.
+        eventually("it has no more threads than before", || status(&replica, "Threads:") <= few);
+        let kilobytes = status(&replica, "VmHWM:");
+        println!("{:?}: {few} threads, and at most {kilobytes} kB", db.kind);
         // A sanitizer's own memory is several times the program's.
         assert!(kilobytes < 100_000 || option_env!("SANITIZER").is_some(), "{kilobytes} kB");
     }
