@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
-use std::{env, process, thread};
+use std::{env, process};
 
 use pool_factory::durable::{Queue, Store};
 use pool_factory::{Lifecycle, Phase, PoolConfig, PoolFactory, task};
@@ -91,7 +91,6 @@ fn main() {
                 OK
             })
         }
-        "load" => load(&store, &journal),
         _ => unreachable!(),
     }
     .unwrap();
@@ -103,31 +102,4 @@ fn deaf(number: u32) -> Result<(), &'static str> {
     say(format_args!("started {number}"));
     hang();
     OK
-}
-
-/// Pushes numbered tasks under keys of its own and without a key, and runs everybody's.
-fn load(store: &Store, journal: &Journal) -> Result<(), pool_factory::durable::Error> {
-    let queue: Queue<(String, u32)> = store.queue("load")?;
-    for key in ["a", "b", "none"].into_iter().filter(|_| env::var_os("LIFE").is_some()) {
-        let (queue, journal) = (queue.clone(), journal.clone());
-        let name = format!("{key}-{}", env::var("LIFE").unwrap());
-        thread::spawn(move || {
-            for number in 0.. {
-                let task = queue.task(&(name.clone(), number));
-                // After an error the task may or may not be stored, so the numbers cannot go on.
-                if (if key == "none" { task } else { task.key(&name) }).push().is_err() {
-                    return;
-                }
-                journal.write(format!("acknowledged {name} {number}"));
-                thread::sleep(ms(4));
-            }
-        });
-    }
-    let journal = journal.clone();
-    queue.serve(&PoolFactory::get("jobs"), move |(name, number)| {
-        journal.write(format!("started {name} {number}"));
-        thread::sleep(ms(1));
-        journal.write(format!("ended {name} {number}"));
-        OK
-    })
 }

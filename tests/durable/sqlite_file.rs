@@ -99,16 +99,20 @@ fn the_application_waits_under_250_ms_to_write_beside_a_keyed_backlog() {
         app.run("CREATE TABLE orders (id INTEGER)");
         app.fill_inbox("queue, key, payload", "'jobs', n % 1000, n", 20_000);
         let ran = db.receive(&queue, 4);
+        // With a second replica, one of them nearly always wants the lock.
+        let other = db.queue::<u32>();
+        other.serve(&db.pool("other", 4), |_| OK).unwrap();
         ran.next();
 
         let (began, mut longest, mut count) = (Instant::now(), Duration::ZERO, 1);
-        while count < 20_000 && began.elapsed() < ms(1500) {
+        while began.elapsed() < ms(2500) {
             longest = longest.max(timed(|| app.run("BEGIN IMMEDIATE")).1);
             app.run("INSERT INTO orders VALUES (1); COMMIT");
             thread::sleep(ms(10));
             count += ran.so_far().len();
         }
         queue.stop();
+        other.stop();
         assert!(count > 100, "the application has starved the queue: {count} tasks ran");
         longest
     });
