@@ -53,6 +53,7 @@ mod cli;
 mod connecting;
 mod crashes;
 mod deploys;
+mod dumps;
 mod guest;
 mod handlers;
 mod ids;
