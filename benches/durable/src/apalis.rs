@@ -9,7 +9,7 @@ use apalis_sqlite::SqliteStorage;
 use futures::stream::{self, Stream};
 use futures::{FutureExt, StreamExt};
 
-use crate::harness::{Contestant, Fill, Mail, handle, setting};
+use crate::harness::{Contestant, Fill, Mail, handle, handle_async, setting};
 
 type Inserts = Box<dyn Stream<Item = ()> + Send + Sync + Unpin>;
 
@@ -23,7 +23,7 @@ async fn handler(mail: Mail) -> Result<(), BoxDynError> {
     // On a thread of its own if it is to block, so that the worker can record that it has the task.
     match crate::harness::is_victim() {
         true => tokio::task::spawn_blocking(|| handle(mail)).await?,
-        false => handle(mail),
+        false => handle_async(mail).await,
     }
     Ok(())
 }

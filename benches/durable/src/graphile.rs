@@ -8,7 +8,7 @@ use graphile_worker::{
     WorkerOptions, WorkerRecoveryConfig, WorkerUtils,
 };
 
-use crate::harness::{Contestant, Fill, Mail, handle, is_victim, setting};
+use crate::harness::{Contestant, Fill, Mail, handle, handle_async, is_victim, setting, sleepers};
 
 impl TaskHandler for Mail {
     const IDENTIFIER: &'static str = "mail";
@@ -16,7 +16,7 @@ impl TaskHandler for Mail {
     async fn run(self, _: WorkerContext) -> impl IntoTaskHandlerResult {
         match is_victim() {
             true => tokio::task::spawn_blocking(|| handle(self)).await.unwrap(),
-            false => handle(self),
+            false => handle_async(self).await,
         }
     }
 }
@@ -34,7 +34,7 @@ impl Contestant for Graphile {
         let worker = WorkerOptions::default()
             .pg_pool(pool.clone())
             .define_job::<Mail>()
-            .concurrency(setting("CONCURRENCY", 24))
+            .concurrency(sleepers().unwrap_or(setting("CONCURRENCY", 24)))
             .poll_interval(Duration::from_millis(500))
             .local_queue(LocalQueueConfig::default().with_size(setting("BATCH", 4000)))
             .complete_job_batch_delay(Duration::from_millis(5))
@@ -46,6 +46,11 @@ impl Contestant for Graphile {
 
     async fn push(&self, mail: &Mail) {
         self.1.add_job(mail.clone(), JobSpec::default()).await.unwrap();
+    }
+
+    async fn push_unique(&self, mail: &Mail, key: usize) {
+        let spec = JobSpec { job_key: Some(key.to_string()), ..JobSpec::default() };
+        self.1.add_job(mail.clone(), spec).await.unwrap();
     }
 
     async fn fill(&self, mails: Vec<Mail>, how: Fill) {

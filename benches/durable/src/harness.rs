@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-const SCENARIOS: [(&str, &str); 13] = [
+const SCENARIOS: [(&str, &str); 16] = [
     ("push-1", "a second"),
     ("push-32", "a second"),
     ("push-32-threads", "a second"),
@@ -21,6 +21,9 @@ const SCENARIOS: [(&str, &str); 13] = [
     ("run-delayed", "a second"),
     ("run-keyed", "a second"),
     ("run-64k", "a second"),
+    ("run-async", "a second"),
+    ("run-sleeping", "a second"),
+    ("unique", "pushes a second"),
     ("start", "µs"),
     ("start-elsewhere", "µs"),
     ("kill", "ms"),
@@ -43,7 +46,7 @@ pub struct Mail {
 
 impl Mail {
     /// The body is random letters, so that no database can compress it away.
-    fn new(bytes: usize) -> Self {
+    pub fn new(bytes: usize) -> Self {
         let body = std::iter::repeat_with(fastrand::alphanumeric).take(bytes).collect();
         Self { to: "user@example.com".into(), body }
     }
@@ -78,12 +81,23 @@ pub trait Contestant: Clone + Send + Sync + 'static {
 
     /// Starts to run tasks in the background. Each decodes its payload and calls `handle`.
     async fn serve(&self);
+
+    /// The same with an async handler, for a contestant whose usual handlers are not async.
+    async fn serve_async(&self) {
+        self.serve().await;
+    }
+
+    /// Pushes a task that replaces the waiting task of its key.
+    fn push_unique(&self, _: &Mail, _key: usize) -> impl Future<Output = ()> + Send {
+        async { unreachable!("only a contestant that has keys is asked") }
+    }
 }
 
 static HANDLED: AtomicU64 = AtomicU64::new(0);
 static GOAL: AtomicU64 = AtomicU64::new(0);
 static REACHED: Notify = Notify::const_new();
 static IS_VICTIM: AtomicBool = AtomicBool::new(false);
+static SLEEPS: AtomicBool = AtomicBool::new(false);
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 static REACHED_AT: AtomicU64 = AtomicU64::new(0);
 
@@ -95,6 +109,19 @@ pub fn setting(name: &str, default: usize) -> usize {
 /// Whether `handle` will block until the process is killed.
 pub fn is_victim() -> bool {
     IS_VICTIM.load(Relaxed)
+}
+
+/// How many handlers must be able to run at once, if they sleep.
+pub fn sleepers() -> Option<usize> {
+    SLEEPS.load(Relaxed).then_some(2000)
+}
+
+/// What an async handler calls.
+pub async fn handle_async(mail: Mail) {
+    if sleepers().is_some() {
+        sleep(Duration::from_millis(50)).await;
+    }
+    handle(mail);
 }
 
 pub fn handle(mail: Mail) {
@@ -156,7 +183,7 @@ fn child(scenario: &str, address: &str) -> Command {
     child
 }
 
-fn median(values: &mut [f64]) -> Option<f64> {
+pub fn median(values: &mut [f64]) -> Option<f64> {
     values.sort_by(f64::total_cmp);
     values.get(values.len() / 2).copied()
 }
@@ -165,6 +192,7 @@ async fn measure<C: Contestant>(scenario: &str, address: &str) -> Option<f64> {
     if scenario == "kill" {
         return kill::<C>(address).await;
     }
+    SLEEPS.store(scenario == "run-sleeping", Relaxed);
     let queue = C::open(address).await;
     match scenario {
         "push-1" => Some(push_from_threads(&queue, 1, 32).await),
@@ -179,6 +207,9 @@ async fn measure<C: Contestant>(scenario: &str, address: &str) -> Option<f64> {
         }
         "run-keyed" if C::HAS_KEYS => Some(drain(&queue, 20_000, 32, Fill::Keyed(1000)).await),
         "run-64k" => Some(drain(&queue, 2000, 64 << 10, Fill::Ready).await),
+        "run-async" => Some(drain_async(&queue, 20_000).await),
+        "run-sleeping" => Some(drain_async(&queue, 100_000).await),
+        "unique" if C::HAS_KEYS => Some(push_unique(&queue).await),
         "start" => start(&queue, &queue).await,
         "start-elsewhere" => start(&C::open(address).await, &queue).await,
         "idle" => {
@@ -241,7 +272,41 @@ async fn fill(queue: &impl Contestant, count: usize, bytes: usize, how: Fill) {
 async fn drain(queue: &impl Contestant, count: usize, bytes: usize, how: Fill) -> f64 {
     fill(queue, count, bytes, how).await;
     queue.analyze().await;
-    match time_to_handle(count as u64, RUN_LIMIT, queue.serve()).await {
+    rate(count, queue.serve()).await
+}
+
+async fn drain_async(queue: &impl Contestant, count: usize) -> f64 {
+    fill(queue, count, 32, Fill::Ready).await;
+    queue.analyze().await;
+    rate(count, queue.serve_async()).await
+}
+
+/// 32 callers push on 1,000 unique keys while the queue is served. The time lasts until the last run.
+async fn push_unique(queue: &impl Contestant) -> f64 {
+    const EACH: usize = 300;
+    queue.serve_async().await;
+    let (began, mut callers) = (Instant::now(), tokio::task::JoinSet::new());
+    for _ in 0..32 {
+        let (queue, mail) = (queue.clone(), Mail::new(32));
+        callers.spawn(async move {
+            for _ in 0..EACH {
+                queue.push_unique(&mail, fastrand::usize(..1000)).await;
+            }
+        });
+    }
+    callers.join_all().await;
+    let (mut handled, mut last_run) = (HANDLED.load(Relaxed), Instant::now());
+    while last_run.elapsed() < Duration::from_secs(1) {
+        sleep(Duration::from_millis(2)).await;
+        if HANDLED.load(Relaxed) != handled {
+            (handled, last_run) = (HANDLED.load(Relaxed), Instant::now());
+        }
+    }
+    (32 * EACH) as f64 / (last_run - began).as_secs_f64()
+}
+
+async fn rate(count: usize, serve: impl Future) -> f64 {
+    match time_to_handle(count as u64, RUN_LIMIT, serve).await {
         Some(time) => count as f64 / time.as_secs_f64(),
         None => HANDLED.load(Relaxed) as f64 / RUN_LIMIT.as_secs_f64(),
     }

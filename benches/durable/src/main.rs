@@ -4,13 +4,18 @@
 //! cargo run --release -- CONTESTANT [SCENARIO]...
 //! ```
 //!
+//! The contestants are `sqlite`, `postgres`, `apalis-sqlite`, `apalis-postgres` and `graphile`. In place
+//! of one, `replicas`, `large-sqlite`, `large-postgres` and `snapshot` measure this crate alone.
+//!
 //! For PostgreSQL, set `SERVER` to a URL without a database, such as `postgres://me@127.0.0.1:5432`.
 //! The database `durable_bench` on that server is dropped and made anew for each measurement.
 
 mod apalis;
 mod graphile;
 mod harness;
+mod large;
 mod ours;
+mod replicas;
 
 use std::env;
 
@@ -38,6 +43,10 @@ async fn main() {
         "apalis-sqlite" => run::<apalis::Sqlite>(&name, file).await,
         "apalis-postgres" => run::<apalis::Postgres>(&name, postgres).await,
         "graphile" => run::<graphile::Graphile>(&name, postgres).await,
-        _ => panic!("name sqlite, postgres, apalis-sqlite, apalis-postgres or graphile"),
+        "replicas" => replicas::run(postgres).await,
+        "large-sqlite" => large::look_and_mend(file).await,
+        "large-postgres" => large::look_and_mend(postgres).await,
+        "snapshot" => large::beside_a_snapshot(postgres).await,
+        _ => panic!("the comment at the top of main.rs lists the names"),
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use pool_factory::PoolFactory;
 use pool_factory::durable::{Queue, Store};
 
-use crate::harness::{Contestant, Fill, Mail, handle};
+use crate::harness::{Contestant, Fill, Mail, handle, handle_async, sleepers};
 
 #[derive(Clone)]
 pub struct Ours(Queue<Mail>);
@@ -41,5 +41,18 @@ impl Contestant for Ours {
             Ok::<(), Infallible>(())
         };
         self.0.serve(&PoolFactory::get("mail"), handler).unwrap();
+    }
+
+    async fn serve_async(&self) {
+        let queue = sleepers().map_or(self.0.clone(), |count| self.0.clone().concurrency(count));
+        let handler = |mail, _| async {
+            handle_async(mail).await;
+            Ok::<(), Infallible>(())
+        };
+        queue.serve_async(&PoolFactory::get("mail"), handler).unwrap();
+    }
+
+    async fn push_unique(&self, mail: &Mail, key: usize) {
+        self.0.task(mail).unique_key(key).push_async().await.unwrap();
     }
 }

@@ -133,6 +133,9 @@ impl Keeper {
     fn do_next(&mut self, connection: &mut LazyConnection) {
         let Some((_, chore)) = self.chores.pop_first() else { return };
         let (mut pause, factor) = chore.pace();
+        // With many queues, each count may be quick and all of them together still a load.
+        let crowding =
+            if matches!(chore, Chore::Count(_)) { 1 + self.chores.len() as u32 / 10 } else { 1 };
         let mut took = Duration::ZERO;
         let done = connection.transaction(Mode::Report, |tables| {
             // The time that it takes to connect says nothing about the tables.
@@ -142,7 +145,7 @@ impl Keeper {
             Ok(())
         });
         match done {
-            Ok(()) => pause = (took * factor).clamp(pause, LONGEST_PAUSE),
+            Ok(()) => pause = (took * factor * crowding).clamp(pause, LONGEST_PAUSE),
             Err(fault) => self.telemetry.note_error(&fault.error),
         }
         self.chores.insert((Instant::now() + pause, chore));

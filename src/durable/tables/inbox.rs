@@ -15,7 +15,7 @@ pub(crate) struct Arrival {
     pub(crate) bytes: usize,
     pub(crate) key: Option<Vec<u8>>,
     pub(crate) is_unique: bool,
-    /// The id of the last task that waits behind its key, or 0.
+    /// The id of the last task that waits behind its key. It may be 0 if that is lower than its own.
     pub(crate) last_blocked: i64,
     /// The lowest id among the other due rows of its key, if that was asked for.
     pub(crate) first_other: Option<i64>,
@@ -24,10 +24,11 @@ pub(crate) struct Arrival {
 /// What `arrival` reads.
 const ARRIVAL: &str = "@delayed_to, id, created, coalesce(priority, 0), octet_length(payload), key,
     CAST(is_unique AS integer),
+    CASE WHEN arrival.id < (SELECT id FROM pool_factory_tasks ORDER BY id DESC LIMIT 1) THEN
     (SELECT CASE WHEN task.state = @BLOCKED THEN task.id END FROM pool_factory_tasks AS task
      WHERE task.queue = :queue AND task.key >= arrival.key
          AND (task.key, task.state) <= (arrival.key, @BLOCKED)
-     ORDER BY task.key DESC, task.state DESC, task.id DESC LIMIT 1),
+     ORDER BY task.key DESC, task.state DESC, task.id DESC LIMIT 1) END,
     CASE WHEN :finds_others <> 0 THEN (
         SELECT other.id FROM pool_factory_inbox AS other
         WHERE other.queue = :queue AND other.key >= arrival.key AND other.key <= arrival.key

@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 use std::{mem, ptr};
 
 use effectum::{Job, JobBuilder, JobRecoveryBehavior, JobRunner, Queue, RunningJob, Worker};
-use harness::{Contestant, Fill, Mail, handle, setting};
+use harness::{Contestant, Fill, Mail, handle_async, setting, sleepers};
 use rusqlite::ffi;
 
 #[derive(Clone)]
@@ -52,10 +52,10 @@ impl Contestant for Effectum {
 
     async fn serve(&self) {
         let run = |job: RunningJob, _: Arc<()>| async move {
-            handle(job.json_payload().unwrap());
+            handle_async(job.json_payload().unwrap()).await;
             Ok::<(), Infallible>(())
         };
-        let batch = setting("BATCH", 1000) as u16;
+        let batch = sleepers().unwrap_or(setting("BATCH", 1000)) as u16;
         let worker =
             Worker::builder(&self.0, Arc::new(())).jobs([JobRunner::builder("mail", run).build()]);
         let worker = worker.max_concurrency(batch).min_concurrency(batch / 2);
