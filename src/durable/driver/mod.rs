@@ -135,7 +135,7 @@ impl Driver {
             self.owner.leave(&mut self.connection);
             self.housekeeping.note_serving(Serving::default());
         }
-        if self.claims.is_settled() && !self.ticks.is_due(self.connection.clock.now()) {
+        if self.claims.is_settled() && !self.ticks.has_new() {
             self.requests.flushes.drain(..).for_each(|(_, reply)| _ = reply.send(Ok(())));
         }
         if catch_ups > 0 && !self.has_failed {

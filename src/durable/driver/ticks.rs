@@ -28,6 +28,7 @@ struct Entry {
     recurring: Recurring,
     next_look: Time,
     next_tick: Option<Time>,
+    is_new: bool,
 }
 
 #[derive(Default)]
@@ -43,7 +44,7 @@ impl Ticks {
         let Recurring { queue, name, .. } = &recurring;
         self.0.retain(|known| (&known.recurring.queue, &known.recurring.name) != (queue, name));
         telemetry.expect_tick(queue, name, Some(now));
-        self.0.push(Entry { recurring, next_look: now, next_tick: Some(now) });
+        self.0.push(Entry { recurring, next_look: now, next_tick: Some(now), is_new: true });
     }
 
     /// Ends the schedules of the queues that are `chosen`.
@@ -55,6 +56,11 @@ impl Ticks {
 
     pub(super) fn next_look(&self) -> Option<Time> {
         self.0.iter().map(|entry| entry.next_look).min()
+    }
+
+    /// Whether a schedule has not had its first look, which stores its declaration.
+    pub(super) fn has_new(&self) -> bool {
+        self.0.iter().any(|entry| entry.is_new)
     }
 
     pub(super) fn is_due(&self, now: Time) -> bool {
@@ -74,7 +80,7 @@ impl Ticks {
         let now = connection.clock.now();
         let due = self.0.iter_mut().filter(|entry| entry.next_look <= now);
         let Some(entry) = due.min_by_key(|entry| entry.next_look) else { return Ok(None) };
-        entry.next_look = now.after(RETRY_PAUSE);
+        (entry.next_look, entry.is_new) = (now.after(RETRY_PAUSE), false);
         let recurring = &entry.recurring;
         let (has_stored, wait) = connection.transaction(Mode::Synced, |it| tick(it, recurring))?;
 
