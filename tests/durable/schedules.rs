@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use pool_factory::durable::{Error, Filter, Queue, Schedule};
+use pool_factory::durable::{Error, Filter, Queue, Schedule, Store};
 use pool_factory::task;
 use pool_factory::testing::Sandbox;
 
@@ -206,6 +206,14 @@ on! { [sqlite, postgres]
         let (ran, _corrected) = (serve(db, &sandbox), declare(db, "refresh", hourly(), 2));
         sandbox.advance(2 * HOUR);
         assert_eq!(ran.so_far(), [2, 2]);
+    }
+
+    fn a_schedule_that_is_always_due_holds_nothing_up(db: &Db) {
+        let store = Store::open(&db.address).unwrap();
+        let [busy, other] = ["busy", "other"].map(|name| store.queue::<u32>(name).unwrap());
+        (0..20).for_each(|name| busy.recur(&name.to_string(), Schedule::every(ms(1)), &1).unwrap());
+        let _stops = OnDrop::new(move || busy.stop());
+        watchdog(move || other.pause().unwrap());
     }
 
     fn recur_returns_at_once_though_the_database_is_locked(db: &Db) {
