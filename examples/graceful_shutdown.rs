@@ -4,8 +4,8 @@
 //! next. The shutdown begins as soon as the last order is in, and every order still gets through.
 //!
 //! ```text
-//! cargo run --release --example graceful_shutdown
-//! cargo run --release --example graceful_shutdown -- --slow-mail
+//! cargo run --example graceful_shutdown
+//! cargo run --example graceful_shutdown -- --slow-mail
 //! ```
 //!
 //! With `--slow-mail` the mail server crawls and the deadline is short. The report then names the
@@ -83,7 +83,7 @@ fn save(shop: Arc<Shop>, order: u32) -> Outcome {
 }
 
 fn sign(shop: Arc<Shop>, order: u32, path: &Path) -> Outcome {
-    let digest = (0..1_000).fold(Sha256::digest(fs::read(path)?), |it, _| Sha256::digest(it));
+    let digest = (0..100).fold(Sha256::digest(fs::read(path)?), |it, _| Sha256::digest(it));
     let signature = digest.iter().map(|byte| format!("{byte:02x}")).collect();
     // Exactly one of `send` and `keep` gets the receipt.
     PoolFactory::get("mail").execute_or(Receipt { shop, order, signature }, send, keep)?;
