@@ -1,5 +1,29 @@
 -- This only adds, so that running programs that use format 1 can go on.
 -- From now on the state 2 means 1, and the state 3 means 0.
+
+-- Running programs lock these tables in either order. To avoid a deadlock, this waits only briefly
+-- while it holds one, and then lets go and tries again.
+DO $$
+DECLARE
+    patience text := current_setting('lock_timeout');
+    has_inbox boolean;
+BEGIN
+    FOR try IN 1..50 LOOP
+        BEGIN
+            has_inbox := false;
+            LOCK pool_factory_inbox;
+            has_inbox := true;
+            PERFORM set_config('lock_timeout', '50ms', true);
+            LOCK pool_factory_tasks, pool_factory_owners;
+            PERFORM set_config('lock_timeout', patience, true);
+            RETURN;
+        EXCEPTION WHEN lock_not_available THEN
+            IF NOT has_inbox OR try = 50 THEN RAISE; END IF;
+            PERFORM pg_sleep(0.02);
+        END;
+    END LOOP;
+END $$;
+
 ALTER TABLE pool_factory_tasks
     -- When it was pushed and last claimed. Both are NULL for a task of format 1 until it is claimed.
     ADD created bigint,

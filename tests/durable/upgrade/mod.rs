@@ -328,6 +328,25 @@ fn the_old_program_says_why_it_cannot_open_a_migrated_store(db: &Db) {
     assert_eq!(counts(&queue), [1, 0, 0]);
 }
 
+/// Running replicas take these locks in either order.
+#[cfg(feature = "postgres")]
+#[test]
+fn the_printed_migration_does_not_deadlock_with_a_transaction_that_uses_two_tables() {
+    let tables = ["pool_factory_inbox", "pool_factory_tasks"];
+    for [first, second] in [tables, [tables[1], tables[0]]] {
+        let db = Db::postgres();
+        let (replica, watcher, admin) = (db.app(), db.app(), db.app());
+        admin.run(db.migrations()[0]);
+        replica.run(&format!("BEGIN; DELETE FROM {first}"));
+        let migration = thread::spawn(move || admin.try_run(Store::postgres_migrations()[1]));
+        let waiting = "SELECT count(*) FROM pg_stat_activity
+            WHERE datname = current_database() AND wait_event_type = 'Lock'";
+        eventually("the migration waits", || watcher.number(waiting) > 0);
+        replica.run(&format!("DELETE FROM {second}; COMMIT"));
+        assert_eq!(migration.join().unwrap(), Ok(()));
+    }
+}
+
 /// The manual of 0.2.0 says that the store "needs only the right to read and write those tables".
 #[cfg(feature = "postgres")]
 mod roles {
