@@ -50,6 +50,11 @@ impl Inbox {
         self.allowance > 0
     }
 
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.newest.len() + self.keyed.len() == 0
+    }
+
     /// Whether the tasks can be taken out with no new allowance: the old one is far from used up, and
     /// there are only a few plain tasks, which need no upkeep of the queue.
     #[inline]

@@ -391,16 +391,19 @@ impl<'a> Worker<'a> {
     }
 
     /// Moves the inbox's tasks to an empty queue, in the usual case that nothing else follows from
-    /// that. True if a task of normal priority is then ready.
+    /// that. True if the queue then has the task that is to start next.
     #[inline]
     fn fetch_quickly(&mut self, state: &mut PoolState) -> bool {
         if self.batching.pause().is_some() {
             return false;
         }
-        let Some(mut inbox) = self.engine.inbox().try_lock().filter(|inbox| inbox.is_quiet())
-        else {
+        let Some(mut inbox) = self.engine.inbox().try_lock() else {
             return false;
         };
+        if !inbox.is_quiet() {
+            // With nothing to fetch, a task of another priority is next.
+            return inbox.is_empty() && state.queue.ready() > 0;
+        }
         let fetched = inbox.empty_into(&mut state.queue);
         drop(inbox);
         state.accepted += fetched;
