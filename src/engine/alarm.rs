@@ -1,5 +1,8 @@
 //! What the timer thread does for a pool: it queues the timers that are due, drops the tasks that
 //! have expired, and does the upkeep. It runs no user code, so nothing can hold it up.
+//!
+//! The timer thread keeps one alarm for each pool, and the pool notes under its locks for when that is set.
+//! An alarm may ring with nothing to do, since a cancelled timer does not take it back.
 
 use std::sync::Arc;
 

@@ -3,6 +3,9 @@
 //!
 //! This file counts it, and hands those destructors and wakers to the spare threads. A count is always
 //! begun under the pool's locks, so that a shutdown finds no gap between a drop and its clean-up.
+//!
+//! Two counts are kept: the pool's own, which its shutdown waits for, and one for all pools, which the end
+//! of the process waits for. Each has its own mutex, so any thread may end its part without the pool's locks.
 
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;

@@ -1,5 +1,16 @@
 //! One pool's part in a shutdown, step by step. `shutdown` takes many pools through the steps side
 //! by side. A step may be taken twice, by two shutdowns; the first counts. None runs user code.
+//!
+//! The steps, in order:
+//!
+//! 1. `Engine::close` sets a flag, from which on outsiders are refused.
+//! 2. `apply_close` drops what will not get to run.
+//! 3. `progress` is asked until all the pools are quiet, or until the deadline.
+//! 4. If they were not quiet, `tell_running` fires the tokens, and `pass_deadline` drops the queue.
+//! 5. `abandon` counts what still runs, and sends the threads on their way.
+//!
+//! Only the thread that drives a shutdown calls these. It has a deadline to keep, so a step leaves what
+//! may take long to spare threads.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};

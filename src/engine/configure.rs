@@ -1,4 +1,7 @@
 //! Changing a live pool: its settings, all or none, and whether it is paused.
+//!
+//! A change holds the pool's `setup` lock throughout. So the first thread cannot start between the check
+//! that the pool is unused and the change of a setting that is fixed from then on.
 
 use std::mem;
 use std::sync::Arc;

@@ -3,6 +3,16 @@
 //!
 //! Counting and resolving are one step under the pool's lock, so whoever has seen either may rely on
 //! the other.
+//!
+//! A task is in exactly one place: the queue, a slot, or a batch that a drain has dropped. Whoever takes
+//! it out of there, under the lock, calls one of these, and so no task can end twice:
+//!
+//! | It comes from                          | Function                              |
+//! |----------------------------------------|---------------------------------------|
+//! | a slot, after a plain last run         | `finish`, under the main lock alone   |
+//! | a slot, after any run                  | `after_run`                           |
+//! | the queue, alone                       | `drop_task` or `evict`                |
+//! | the queue, with all that a drain drops | `drop_batch`, and later `release`     |
 
 use std::time::Duration;
 

@@ -3,6 +3,9 @@
 //! No task reads a clock for this. A task's age counts from when it was first seen here, and the
 //! telemetry thread looks four times a second. Running tasks are visited a batch at a time, so that
 //! a million tracked futures do not keep the workers from their lock.
+//!
+//! The counts of one look are from one moment. The list of running tasks is not: a task may start or end
+//! between two batches.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

@@ -1,4 +1,8 @@
 //! A thread that runs a pool's rescues, for as long as there are some.
+//!
+//! `Rescues` is guarded by the pool's locks. A thread takes a rescue out under them, and runs it with none.
+//! It finds the list empty and stops counting itself in one step. So a rescue that is booked a moment later
+//! finds no thread counted, and gets a new one.
 
 use std::sync::Arc;
 use std::time::Duration;

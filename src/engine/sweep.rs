@@ -2,6 +2,10 @@
 //!
 //! There are three passes, and a shutdown takes all its pools through one before the next: every
 //! handle resolves, then every rescue is booked, and only then may a destructor take its time.
+//!
+//! A batch belongs to the sweeping thread alone. Its tasks are counted as dropped already, so the report
+//! is right even if the sweep is late. A handle that is cancelled meanwhile finds its task in no queue,
+//! and leaves it to the sweep.
 
 use std::sync::Arc;
 

@@ -1,4 +1,8 @@
 //! Asking to enter, and waiting for room, for threads and futures alike.
+//!
+//! A caller who must wait joins a line in the pool, under both locks. Whoever makes room wakes the first in
+//! that line, but does not keep the room for a thread: it asks again, and another caller may have been
+//! faster. It then goes back to the front, since it keeps its ticket.
 
 use std::cell::Cell;
 use std::sync::Arc;

@@ -1,4 +1,7 @@
 //! Who is let in, and what a full pool does with one more task.
+//!
+//! `judge` runs under both locks. It asks, in this order: is the pool closed to this caller, does the task
+//! fit, and what does the pool's `Overflow` say. Only `DropOldest` changes the queue here.
 
 use crate::clock::Time;
 use crate::config::{OnShutdown, Overflow};

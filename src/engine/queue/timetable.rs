@@ -2,6 +2,9 @@
 //!
 //! It is a heap in which each task knows its index. So adding or removing any task moves about one
 //! other on average, and a cancelled timer leaves nothing behind.
+//!
+//! A task's index is only a hint, since a drain takes entries away without telling their tasks. So `remove`
+//! checks that the entry at that index is the task's own.
 
 use std::mem;
 

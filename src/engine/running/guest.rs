@@ -1,5 +1,8 @@
 //! A *guest* is a running task that no worker runs: a tracked future, or a task that is run by its caller or by a
 //! task that waits for it.
+//!
+//! Its `RunningGuard` owns the slot, so only that guard ends the task. A shutdown may count the task as
+//! abandoned meanwhile, but it leaves the slot where it is.
 
 use std::sync::Arc;
 use std::task::Waker;

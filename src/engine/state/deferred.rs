@@ -1,4 +1,7 @@
 //! What must wait until a pool's locks are released: system calls, and user code.
+//!
+//! The holder of a `Locked` collects these, and the same thread does them once it has let go. A thread that
+//! must not run user code passes that part on, through `cleanup::unlock`.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;

@@ -1,4 +1,8 @@
 //! One pool: its two locks, and what can be read without them.
+//!
+//! The fields outside the locks are set once, are flags that only move forward, or are hints. So a thread
+//! that reads a stale value does some needless work at worst, and decides nothing by it that it does not
+//! check again under a lock.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};

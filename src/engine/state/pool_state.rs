@@ -1,4 +1,7 @@
 //! Everything that the pool's main lock guards, and the sums that follow from it.
+//!
+//! `accepted` leaves out the tasks that are still in the inbox. So a sum such as `room` is exact only under
+//! both locks, when the inbox has just been emptied.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,5 +1,9 @@
 //! The rescues of tasks that ended without running. They begin in order, on threads of their own, so
 //! that they need no worker and hold up no caller.
+//!
+//! The pool's locks guard all of this. A rescue is *booked* when its task ends, is *due* once no earlier task
+//! of its key is in its way, and has *returned* when its thread says so. `wait_idle` and a drain wait for
+//! all that are booked.
 
 use std::collections::VecDeque;
 use std::mem;

@@ -1,4 +1,8 @@
 //! The tasks that are running, each in a slot.
+//!
+//! The main lock guards them. Only whoever runs a task fills and empties its slot. Others may look, and add
+//! notes: a handle that cancels, a shutdown, or a snapshot. A slot is used again for later tasks, so its id
+//! means a task only while that task's place says so, or to the thread that runs it.
 
 use std::mem;
 use std::task::Waker;

@@ -1,6 +1,9 @@
 //! Those who wait for a pool: for room in it, for it to be idle, or for it to close.
 //!
 //! Threads and futures are both here as wakers, under tickets that grow with the order of arrival.
+//!
+//! The main lock guards them. A waiter joins in the same hold of the locks in which it has found that it
+//! must wait, and releasing a `Locked` wakes whoever can go on. So no wake-up falls between the two.
 
 use std::collections::BTreeMap;
 use std::mem;

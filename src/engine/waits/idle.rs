@@ -3,6 +3,9 @@
 //! A task of that pool does not wait for itself. If its wait has no time limit, a stand-in thread runs
 //! the tasks behind it. A wait with a limit gets none: the task may go on at any moment, and would then
 //! run beside the stand-in, past the pool's limit on threads.
+//!
+//! Idleness may last only for a moment. So a waiter does not look for it when it wakes: whoever makes the
+//! pool idle releases all the waiters under the locks, and each then only sees that its ticket is gone.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};

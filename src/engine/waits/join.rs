@@ -1,4 +1,10 @@
 //! What a handle can do to its task: wait for it, withdraw it, or tell it to stop.
+//!
+//! A join tries the cheapest thing first:
+//!
+//! 1. On one of the pool's own threads, it runs the task itself if no other thread is free.
+//! 2. It spins for a moment, if that has lately paid.
+//! 3. It blocks, and is then a waiter in the graph if it is inside a task itself.
 
 use std::cell::Cell;
 use std::sync::Arc;

@@ -5,6 +5,9 @@
 //! extra thread does that for it. Each polling thread has at most one, however many handles it polls.
 //!
 //! A poll does not say that its thread is blocked. So the task may run past the limit on threads.
+//!
+//! The pool's main lock guards the lists. The extra thread removes its list in the same step as it finds
+//! that empty. So a later poll either adds to a list that is still served, or starts a new thread.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;

@@ -1,4 +1,8 @@
 //! Following one waiter's goal through its pool, to the waiters that it is stuck on.
+//!
+//! It runs under the graph's lock and both of the pool's, and changes nothing in the graph. In doubt it says
+//! that the waiter can go on. That costs only time, since the waiter looks again, whereas a false circle
+//! would break a limit or fail a join.
 
 use std::sync::Arc;
 use std::time::Duration;

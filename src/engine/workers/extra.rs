@@ -1,6 +1,9 @@
 //! Running a queued task that no worker is free for, because a task is waiting for it.
 //!
 //! The waiter runs it itself if it can. If not, an *extra* thread does, which is not among the workers.
+//!
+//! The task gets its slot in the same hold of the locks in which it leaves the queue, before its thread
+//! exists. So a drain never sees it in neither place, and no second waiter starts a thread for it.
 
 use std::sync::Arc;
 

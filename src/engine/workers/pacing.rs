@@ -1,4 +1,6 @@
 //! What a worker learns about its tasks from the clock. None of it affects which tasks run.
+//!
+//! Each worker has its own, so nothing here is shared or locked.
 
 use std::time::Duration;
 

@@ -1,5 +1,13 @@
 //! The life of a worker. It runs task after task under the main lock alone, and takes both locks to
 //! choose its next step only when that is not enough.
+//!
+//! `live` is the slow loop: under both locks it chooses a step, lets go, takes the step, and locks again.
+//! `run_tasks` is the fast one. It ends one task and starts the next in a single hold of the main lock. It
+//! may do that only while nothing else can follow from a task's end, such as a waiter to wake or a worker to
+//! retire. Whoever changes that has both locks, and leaves word in `PoolState::needs_attention`.
+//!
+//! A worker sets its role to `Asleep` under the locks, and parks after it has let go. A caller who wakes it
+//! in between is not missed, since a parker keeps that wake-up for the next park.
 
 use std::sync::Arc;
 use std::thread;
