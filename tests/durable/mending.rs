@@ -397,3 +397,20 @@ on! { [sqlite, postgres]
         await_counts(&queue, [1, 0, 0]);
     }
 }
+
+on! { [sqlite, postgres]
+    fn a_large_backlog_with_late_ids_is_paged_from_its_first_task(db: &Db) {
+        // The task with the lowest id is the last one in the index, which is in the order of due times.
+        db.queue::<u32>();
+        let own_ids = if db.kind == Kind::Sqlite { "" } else { "OVERRIDING SYSTEM VALUE" };
+        db.app().run(&format!(
+            "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 222000)
+             INSERT INTO pool_factory_tasks (id, queue, priority, state, due, payload) {own_ids}
+             SELECT CASE WHEN n <= 21000 THEN n ELSE n + 1000000 END,
+                 CASE WHEN n <= 21000 THEN 'other' ELSE 'jobs' END, 0, 0,
+                 CASE WHEN n = 21001 THEN 1 ELSE 0 END, '0' FROM numbers"
+        ));
+        let page = db.queue::<u32>().tasks(&Filter::all(), 0, 3).unwrap();
+        assert_eq!(Vec::from_iter(page.iter().map(|task| task.id)), [1_021_001, 1_021_002, 1_021_003]);
+    }
+}

@@ -111,59 +111,85 @@ impl Search<'_> {
         if self.source == Source::Inbox { "pool_factory_inbox" } else { "pool_factory_tasks" }
     }
 
+    fn id(&self) -> &'static str {
+        if self.source == Source::Renumbered { "first_id" } else { "id" }
+    }
+
+    fn params<'p>(&'p self, mut more: Params<'p>) -> Params<'p> {
+        more.extend(params! { after: self.range.0, until: self.range.1 });
+        self.filter.params(self.queue, more)
+    }
+
     /// The first `limit` matches among the first `rows` rows.
     fn walk(&self, tables: &mut Tables<'_>, rows: i64, limit: usize) -> Result<Vec<i64>, Fault> {
         let (table, condition) = (self.table(), &self.condition);
-        let (id, in_queue) = match self.source {
-            Source::Inbox | Source::Tasks => ("id", "TRUE"),
-            Source::Renumbered => ("first_id", "queue = :queue"),
-        };
+        let id = self.id();
+        let in_queue = if self.source == Source::Renumbered { "queue = :queue" } else { "TRUE" };
         let template = format!(
             "SELECT walked_id FROM (
                  SELECT {id} AS walked_id, {condition} AS is_match FROM {table}
                  WHERE {in_queue} AND {id} > :after AND {id} <= :until ORDER BY {id} LIMIT :rows
              ) AS walked WHERE is_match LIMIT :limit"
         );
-        let (after, until) = self.range;
-        let params = params! { after: after, until: until, rows: rows, limit: limit as i64 };
-        tables.rows(&template, self.filter.params(self.queue, params), |row| row.int(0))
+        let params = self.params(params! { rows: rows, limit: limit as i64 });
+        tables.rows(&template, params, |row| row.int(0))
     }
 
-    /// All the matches, unless the index has too many rows that might be.
-    fn gather(&self, tables: &mut Tables<'_>) -> Result<Option<Vec<i64>>, Fault> {
-        let (table, condition, (after, until)) = (self.table(), &self.condition, self.range);
-        let id = if self.source == Source::Renumbered { "first_id" } else { "id" };
+    /// One statement that gives `column` for the rows in the ranges of the indexes. With one statement
+    /// for each range, it would miss a task that moves from a later range to an earlier one.
+    fn select_in_ranges(&self, column: &str) -> String {
+        let (table, id) = (self.table(), self.id());
         let select = |range| {
             format!(
-                "SELECT CASE WHEN {condition} THEN {id} END FROM {table}
+                "SELECT {column} FROM {table}
                  WHERE {range} AND ({id} > :after AND {id} <= :until) IS TRUE"
             )
         };
-        // One statement, or it would miss a task that moves from a later range to an earlier one.
         let selects: Vec<_> = self.filter.ranges(self.source).into_iter().map(select).collect();
-        let template = selects.join(" UNION ALL ") + " LIMIT :rows";
-        let params = params! { after: after, until: until, rows: MOST_GATHERED as i64 };
-        let params = self.filter.params(self.queue, params);
+        selects.join(" UNION ALL ")
+    }
+
+    /// The matches among the first `MOST_GATHERED` rows that might match, and whether that was all.
+    fn gather(&self, tables: &mut Tables<'_>) -> Result<(Vec<i64>, bool), Fault> {
+        let column = format!("CASE WHEN {} THEN {} END", self.condition, self.id());
+        let template = self.select_in_ranges(&column) + " LIMIT :rows";
+        let params = self.params(params! { rows: MOST_GATHERED as i64 });
         let rows = tables.rows(&template, params, |row| row.optional_int(0))?;
-        Ok((rows.len() < MOST_GATHERED).then(|| rows.into_iter().flatten().collect()))
+        let is_all = rows.len() < MOST_GATHERED;
+        Ok((rows.into_iter().flatten().collect(), is_all))
+    }
+
+    /// Starts the range just before the lowest id in the indexes.
+    fn skip_to_first(&mut self, tables: &mut Tables<'_>) -> Result<(), Fault> {
+        // The sum keeps a planner from answering by a walk of its own.
+        let template = self.select_in_ranges(&format!("min({} + 0)", self.id()));
+        let lowest = tables.rows(&template, self.params(params! {}), |row| row.optional_int(0))?;
+        if let Some(lowest) = lowest.into_iter().flatten().min() {
+            self.range.0 = lowest - 1;
+        }
+        Ok(())
     }
 
     /// At least the first `limit` matches, in any order.
-    fn run(&self, tables: &mut Tables<'_>, limit: usize) -> Result<Vec<i64>, Fault> {
+    fn run(mut self, tables: &mut Tables<'_>, limit: usize) -> Result<Vec<i64>, Fault> {
         // A key has few tasks. A short range, or the index of renumbered tasks, has few rows.
-        let has_key = self.filter.key.is_some();
-        let is_short =
-            self.range.1 - self.range.0 <= SHORT_WALK || self.source == Source::Renumbered;
+        let (has_key, (after, until)) = (self.filter.key.is_some(), self.range);
+        let is_short = until - after <= SHORT_WALK || self.source == Source::Renumbered;
         if !has_key && !is_short {
             let ids = self.walk(tables, SHORT_WALK, limit)?;
             if ids.len() == limit {
                 return Ok(ids);
             }
         }
-        if (has_key || !is_short)
-            && let Some(ids) = self.gather(tables)?
-        {
-            return Ok(ids);
+        if has_key || !is_short {
+            let (ids, is_all) = self.gather(tables)?;
+            if is_all {
+                return Ok(ids);
+            }
+            // The rows before the matches may be more than all the matches, as behind another backlog.
+            if ids.iter().min().is_some_and(|first| first - after > until - first) {
+                self.skip_to_first(tables)?;
+            }
         }
         self.walk(tables, i64::MAX, limit)
     }
