@@ -131,16 +131,9 @@ impl Slot {
 }
 
 #[derive(Default)]
-struct WorkerSlot {
-    slot: Slot,
-    /// How many tasks have started in it.
-    starts: u64,
-}
-
-#[derive(Default)]
 pub(crate) struct Slots {
     /// Each worker writes its own for each task.
-    workers: Vec<CachePadded<WorkerSlot>>,
+    workers: Vec<CachePadded<Slot>>,
     /// Tasks that no worker runs: tracked futures, and those run by their caller or by a task that
     /// waits for them.
     guests: Slab<Slot>,
@@ -151,19 +144,12 @@ impl Slots {
         if self.workers.len() <= index {
             self.workers.resize_with(index + 1, CachePadded::default);
         }
-        self.workers[index].slot.thread = Some(thread);
+        self.workers[index].thread = Some(thread);
     }
 
     #[inline(always)]
     pub(crate) fn start_on_worker(&mut self, index: usize, site: Site, task: Option<&TaskRef>) {
-        let worker = &mut *self.workers[index];
-        worker.starts += 1;
-        worker.slot.fill(SlotId::Worker(index), site, task);
-    }
-
-    /// A count that grows with each task that this worker starts.
-    pub(crate) fn starts_on_worker(&self, index: usize) -> u64 {
-        self.workers[index].starts
+        self.workers[index].fill(SlotId::Worker(index), site, task);
     }
 
     #[inline]
@@ -183,7 +169,7 @@ impl Slots {
     #[inline(always)]
     pub(crate) fn vacate(&mut self, id: SlotId) -> Vacated {
         match id {
-            SlotId::Worker(index) => self.workers[index].slot.vacate(),
+            SlotId::Worker(index) => self.workers[index].vacate(),
             SlotId::Guest(index) => self.guests.remove(index).vacate(),
         }
     }
@@ -195,7 +181,7 @@ impl Slots {
     /// `None` unless a task runs there.
     pub(crate) fn get(&mut self, id: SlotId) -> Option<&mut Slot> {
         let slot = match id {
-            SlotId::Worker(index) => self.workers.get_mut(index).map(|worker| &mut worker.slot),
+            SlotId::Worker(index) => self.workers.get_mut(index).map(|slot| &mut **slot),
             SlotId::Guest(index) => self.guests.get_mut(index),
         };
         slot.filter(|slot| slot.site.is_some())
@@ -203,8 +189,8 @@ impl Slots {
 
     /// The running tasks: those of the workers, and then the guests.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (SlotId, &Slot)> {
-        let workers = self.workers.iter().enumerate().filter(|(_, it)| it.slot.site.is_some());
-        let workers = workers.map(|(index, worker)| (SlotId::Worker(index), &worker.slot));
+        let workers = self.workers.iter().enumerate().filter(|(_, slot)| slot.site.is_some());
+        let workers = workers.map(|(index, slot)| (SlotId::Worker(index), &**slot));
         workers.chain(self.guests.iter().map(|(index, slot)| (SlotId::Guest(index), slot)))
     }
 
@@ -224,7 +210,7 @@ impl Slots {
         if end < guests {
             return Some(end);
         }
-        let workers = self.workers.iter_mut().map(|worker| &mut worker.slot);
+        let workers = self.workers.iter_mut().map(|slot| &mut **slot);
         workers.filter(|slot| slot.site.is_some()).for_each(visit);
         None
     }

@@ -2,25 +2,20 @@
 //!
 //! # No wake-up is lost
 //!
-//! **While tasks are ready and the limit allows one more to run, a worker is searching, or a worker
-//! is watching the solo worker.** Everything that could break this happens under both of the pool's
-//! locks, and ends with `next_call`, which mends it. The one exception is a task that is added to the
-//! inbox, and `allowance` lets that happen only while the rule holds with one more task.
+//! **While tasks are ready and the limit allows one more to run, a worker is searching or starting.**
+//! Everything that could break this happens under both of the pool's locks, and ends with `next_call`,
+//! which mends it. That includes a searcher that takes a task, and so has to call the next one. The one
+//! exception is a task that is added to the inbox, and `allowance` lets that happen only while the rule
+//! holds with one more task.
 //!
-//! # The solo worker
-//!
-//! One worker gets through tiny tasks faster than two that share a lock. So once a pool has run
-//! many of them in a row, it leaves its queue to one *solo* worker, and wakes no other for a new
-//! task. In case that worker meets a long task, one sleeper is the *watcher*, and wakes by itself
-//! to look. A wrong guess costs one nap of the watcher. The pool guesses only after it has run so
-//! many tiny tasks that it has gained more than that.
+//! The rule cannot be kept if nobody sleeps and a thread has been refused. The tasks then wait for a
+//! worker to end its task, or for the next upkeep, which tries again.
 
 use std::sync::Arc;
 
 use slab::Slab;
 
 use crate::backend::PoolThread;
-use crate::platform::WINDOWS_BEFORE_SOLO;
 use crate::sync::{Parker, Unparker};
 
 /// The most threads beyond its limit that a pool starts for tasks that wait for the pool itself.
@@ -79,8 +74,6 @@ pub(crate) struct Size {
 }
 
 pub(crate) struct Workers {
-    /// Every worker reads this for each task, so it is kept away from what changes often.
-    solo: Option<usize>,
     size: Size,
     all: Slab<Worker>,
     /// How many have each `Role`, and each `Source`.
@@ -88,14 +81,11 @@ pub(crate) struct Workers {
     from_source: [usize; 3],
     /// The last is woken first: its cache is warm, and the others can retire.
     asleep: Vec<usize>,
-    watcher: Option<usize>,
     /// A searching worker is spinning, and so will see a new task at once.
     has_spinner: bool,
     /// Idle rayon workers that are looking for their part of a broadcast. They count as working, since
     /// that may take any time, but there is seldom one.
     polling: usize,
-    /// Windows of tiny tasks, less a penalty for each other window.
-    credit: u32,
     /// Workers whose task waits for the drain. It is as good as over, so each gets a *stand-in*: a
     /// thread past the limit.
     pub(crate) held_for_drain: usize,
@@ -115,16 +105,13 @@ pub(crate) struct Workers {
 impl Workers {
     pub(crate) fn new(size: Size) -> Self {
         Self {
-            solo: None,
             size,
             all: Slab::new(),
             in_role: [0; 4],
             from_source: [0; 3],
             asleep: Vec::new(),
-            watcher: None,
             has_spinner: false,
             polling: 0,
-            credit: 0,
             held_for_drain: 0,
             held_for_idle: 0,
             has_thread: false,
@@ -217,13 +204,8 @@ impl Workers {
     /// How many searchers are enough, however many tasks are ready.
     #[inline]
     fn enough_searchers(&self) -> usize {
-        match (self.solo, self.watcher) {
-            _ if self.has_spinner => 0,
-            (Some(_), Some(_)) => 0,
-            (Some(_), None) => 1,
-            // More could not all run, and each that finds a task calls the next.
-            (None, _) => self.size.cores,
-        }
+        // More than the cores could not all run, and each that finds a task calls the next.
+        if self.has_spinner { 0 } else { self.size.cores }
     }
 
     /// Workers that were borrowed before an adopted pool shrank. They may never get a thread.
@@ -285,7 +267,6 @@ impl Workers {
 
     pub(crate) fn remove(&mut self, index: usize) {
         self.set_role(index, Role::Working);
-        self.leave_solo(index);
         let worker = self.all.remove(index);
         self.in_role[Role::Working as usize] -= 1;
         self.from_source[worker.source as usize] -= 1;
@@ -324,12 +305,10 @@ impl Workers {
         self.in_role[old as usize] -= 1;
         self.in_role[role as usize] += 1;
         if role == Role::Asleep {
-            self.leave_solo(index);
             self.asleep.push(index);
         } else if old == Role::Asleep {
             let position = self.asleep.iter().rposition(|&sleeper| sleeper == index);
             self.asleep.remove(position.expect("every sleeper is listed"));
-            self.watcher.take_if(|watcher| *watcher == index);
         }
     }
 
@@ -355,51 +334,5 @@ impl Workers {
 
     pub(crate) fn set_spinner(&mut self, has_spinner: bool) {
         self.has_spinner = has_spinner;
-    }
-
-    /// Whether the queue is left to a worker other than this one.
-    #[inline]
-    pub(crate) fn is_left_to_another(&self, index: usize) -> bool {
-        self.solo.is_some_and(|solo| solo != index)
-    }
-
-    /// Makes this sleeper the watcher, if one is needed. If it is that, gives the solo worker.
-    pub(crate) fn watch(&mut self, index: usize) -> Option<usize> {
-        let solo = self.solo?;
-        let watcher = *self.watcher.get_or_insert(index);
-        (watcher == index).then_some(solo)
-    }
-
-    /// Makes a worker that is starting a task the solo worker, if there should be one.
-    #[inline]
-    pub(crate) fn offer_solo(&mut self, index: usize) {
-        if self.solo.is_none() && self.credit >= WINDOWS_BEFORE_SOLO {
-            self.solo = Some(index);
-        }
-    }
-
-    /// Notes how a window of this worker's tasks went. True if there is no solo worker any more, so
-    /// that others may have to be called.
-    pub(crate) fn note_window(&mut self, index: usize, were_tiny: bool) -> bool {
-        let credit = if were_tiny {
-            (self.credit + 1).min(2 * WINDOWS_BEFORE_SOLO)
-        } else {
-            self.credit.saturating_sub(WINDOWS_BEFORE_SOLO.div_ceil(2))
-        };
-        // Other workers read this cache line, so it is written only when it changes.
-        if credit != self.credit {
-            self.credit = credit;
-        }
-        self.offer_solo(index);
-        credit < WINDOWS_BEFORE_SOLO && self.solo.take().is_some()
-    }
-
-    fn leave_solo(&mut self, index: usize) {
-        self.solo.take_if(|solo| *solo == index);
-    }
-
-    /// Forgets that the tasks have been tiny.
-    pub(crate) fn end_solo(&mut self) {
-        (self.solo, self.credit) = (None, 0);
     }
 }

@@ -107,7 +107,6 @@ impl ExcusedTask {
         }
         if let SlotId::Worker(_) = id {
             locked.workers.held_for_drain += 1;
-            locked.workers.end_solo();
         }
         // An excuse makes room, and the caller of a shutdown must not be held up by a future's waker.
         cleanup::unlock(locked);

@@ -83,10 +83,6 @@ impl Share {
         locked.idle_waiters.inside.all += share.tasks;
         locked.idle_waiters.inside.untimed += share.untimed_tasks;
         locked.workers.held_for_idle += share.threads;
-        if !inside.is_empty() {
-            // This worker is about to wait, so the queue must not be left to it alone.
-            locked.workers.end_solo();
-        }
         share
     }
 

@@ -128,9 +128,7 @@ pub(super) fn help(engine: &Arc<Engine>, tasks: &[TaskRef], has_waited_long: boo
     if context::home() != Some(engine.id()) {
         return false;
     }
-    let mut locked = Locked::new(engine);
-    // This worker is about to wait, so the queue must not be left to it alone.
-    locked.workers.end_solo();
+    let locked = Locked::new(engine);
     let is_about_to_be_free = locked.workers.is_any_polling() && !has_waited_long;
     locked.workers.free() == 0 && !is_about_to_be_free && run_first_ready(locked, tasks)
 }

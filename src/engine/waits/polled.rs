@@ -34,8 +34,6 @@ pub(crate) fn is_own_thread(engine: &Engine) -> bool {
 /// Sees to it that `task` runs, even if no worker falls free. False if there is no need for that.
 pub(crate) fn see_to(engine: &Arc<Engine>, task: TaskRef) -> bool {
     let (poller, mut locked) = (thread::current().id(), Locked::new(engine));
-    // This worker is about to wait, so the queue must not be left to it alone.
-    locked.workers.end_solo();
     // A foreign job on an adopted pool holds a thread that the pool counts as free.
     let is_foreign = locked.lender.is_some() && context::foreign_to().is_some();
     if !is_foreign && locked.workers.free() >= locked.queue.len() {

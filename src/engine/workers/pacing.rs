@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::clock::Time;
 use crate::platform::{TASKS_IN_WINDOW, can_spin};
 
-/// What a task asks of the pool. The more that is, the more two workers get in each other's way.
+/// What a task asks of the pool. The more that is, the longer the pool's own part takes.
 #[derive(Clone, Copy)]
 pub(super) enum Weight {
     Closure,
@@ -16,10 +16,10 @@ pub(super) enum Weight {
 }
 
 impl Weight {
-    /// A task that takes less than this, with the pool's own part, is *tiny*: such tasks get through
-    /// one worker faster than through two that share the lock.
+    /// A task that takes less than this, with the pool's own part, is *tiny*: a read of the clock
+    /// would add much to its cost.
     #[inline(always)]
-    pub(super) const fn tiny_nanos(self) -> u32 {
+    const fn tiny_nanos(self) -> u32 {
         match self {
             Self::Closure => 150,
             Self::Task => 300,
@@ -28,7 +28,8 @@ impl Weight {
     }
 }
 
-/// Times a worker's tasks, a window of them at a time.
+/// Times a worker's tasks, a window of them at a time, so that it can read the clock less often
+/// while they are tiny.
 pub(super) struct Window {
     began: Time,
     tasks: u32,
@@ -42,20 +43,21 @@ impl Window {
         Self { began: Time::now(), tasks: 0, budget: 0, were_tiny: false }
     }
 
-    /// Counts a task. At the end of a window, says whether its tasks were tiny.
+    /// Counts a task. At the end of a window, notes whether its tasks were tiny.
     #[inline(always)]
-    pub(super) fn count_task(&mut self, weight: Weight) -> Option<bool> {
+    pub(super) fn count_task(&mut self, weight: Weight) {
         self.budget += weight.tiny_nanos();
         self.tasks += 1;
-        (self.tasks == TASKS_IN_WINDOW).then(|| self.close())
+        if self.tasks == TASKS_IN_WINDOW {
+            self.close();
+        }
     }
 
     #[cold]
-    fn close(&mut self) -> bool {
+    fn close(&mut self) {
         let (began, budget) = (self.began, Duration::from_nanos(self.budget.into()));
         self.restart();
         self.were_tiny = self.began.since(began) < budget;
-        self.were_tiny
     }
 
     /// Tiny tasks share one read of the clock for each window.

@@ -25,10 +25,6 @@ use crate::job::{Awaited, Ran, SlotId};
 use crate::ledger::{Ending, Entry};
 use crate::sync::{HotGuard, Parker, Spinner, after, park, spin_until};
 
-/// How often the watcher looks, and so about how long a task can wait behind one that turns out
-/// not to be tiny.
-const NAP: Duration = Duration::from_micros(100);
-
 /// How long a worker stays awake for the next task: about what going to sleep would cost.
 const SPIN: Duration = Duration::from_micros(8);
 
@@ -38,8 +34,8 @@ const TURN: Duration = Duration::from_micros(500);
 /// How long a worker goes on with the lines of keys before it looks at the inbox.
 const FETCH_GAP: Duration = Duration::from_micros(20);
 
-/// After a sleep of this length, what the tasks were like before says nothing about the next ones.
-const LONG_SLEEP: Duration = Duration::from_millis(1);
+/// The shortest sleep of a rayon worker, which must look for jobs that cannot wake it.
+const SHORTEST_POLL: Duration = Duration::from_millis(4);
 
 /// The longest sleep of a worker that must look for something that cannot wake it.
 const LONGEST_POLL: Duration = Duration::from_millis(200);
@@ -55,15 +51,6 @@ enum NextStep {
     Retire,
 }
 
-/// The solo worker's progress, as the watcher saw it. The pool's count of finished tasks would not
-/// do: evictions and tasks that run elsewhere add to that while the solo worker is stuck.
-struct SoloProgress {
-    at: Time,
-    ready: u64,
-    solo: usize,
-    starts: u64,
-}
-
 struct Worker<'a> {
     engine: &'a Arc<Engine>,
     index: usize,
@@ -76,7 +63,6 @@ struct Worker<'a> {
     /// `None` while the worker has not waited since its last task.
     idle_since: Option<Time>,
     has_spun: bool,
-    solo_progress: Option<SoloProgress>,
     /// When the other jobs of a rayon thread, or of an adopted one, are due.
     turn_ends: Time,
     is_turn_over: bool,
@@ -99,7 +85,6 @@ pub(super) fn work(engine: &Arc<Engine>, worker: NewWorker) {
         spinner: Spinner::new(),
         idle_since: None,
         has_spun: false,
-        solo_progress: None,
         turn_ends: Time::now().after(TURN),
         is_turn_over: false,
         timed: None,
@@ -156,16 +141,10 @@ impl<'a> Worker<'a> {
         if self.is_turn_over {
             return self.end_turn(locked);
         }
-        if let Some(earlier) = self.solo_progress.take()
-            && !SoloProgress::at(locked, earlier.solo).shows_tiny_tasks_since(&earlier)
-        {
-            locked.workers.end_solo();
-        }
 
-        let is_needed = !locked.workers.is_left_to_another(index) && locked.workers.may_work();
-        if is_needed && locked.startable() > 0 {
+        let may_work = locked.workers.may_work();
+        if may_work && locked.startable() > 0 {
             locked.workers.set_role(index, Role::Working);
-            locked.workers.offer_solo(index);
             self.start_next(locked);
             (self.idle_since, self.has_spun) = (None, false);
             return NextStep::Run;
@@ -174,7 +153,7 @@ impl<'a> Worker<'a> {
         if self.source == Source::Rayon && crate::backend::rayon::has_local_jobs() {
             return self.end_turn(locked);
         }
-        let may_spin = is_needed && !self.has_spun && !locked.workers.has_spinner();
+        let may_spin = may_work && !self.has_spun && !locked.workers.has_spinner();
         self.has_spun = true;
         if may_spin && self.spinner.wants_to_spin() {
             locked.workers.set_spinner(true);
@@ -201,16 +180,12 @@ impl<'a> Worker<'a> {
 
     fn choose_sleep(&mut self, locked: &mut Locked<'_>) -> NextStep {
         locked.workers.set_role(self.index, Role::Asleep);
-        if let Some(solo) = locked.workers.watch(self.index) {
-            self.solo_progress = Some(SoloProgress::at(locked, solo));
-            return NextStep::Sleep(Some(NAP));
-        }
         let now = Time::now();
         let idle = now.since(*self.idle_since.get_or_insert(now));
         match self.source {
             Source::Lent => NextStep::Retire,
             // Rayon cannot wake a worker for its part of a `broadcast`.
-            Source::Rayon => NextStep::Sleep(Some(idle.clamp(4 * LONG_SLEEP, LONGEST_POLL))),
+            Source::Rayon => NextStep::Sleep(Some(idle.clamp(SHORTEST_POLL, LONGEST_POLL))),
             Source::Own if locked.workers.len() <= locked.plan.min_threads => NextStep::Sleep(None),
             Source::Own if idle < locked.plan.keep_alive => {
                 NextStep::Sleep(Some(locked.plan.keep_alive - idle))
@@ -238,15 +213,11 @@ impl<'a> Worker<'a> {
         let began = Time::now();
         park(&self.parker, time.and_then(after));
         let now = Time::now();
-        let slept = now.since(began);
-        self.window.leave_out(slept);
+        self.window.leave_out(now.since(began));
         self.is_turn_over = self.source != Source::Own && now >= self.turn_ends;
-        let mut locked = Locked::new(self.engine);
-        if slept > LONG_SLEEP && locked.workers.count(Role::Working) == 0 {
-            locked.workers.end_solo();
-        }
+        let locked = Locked::new(self.engine);
         // A worker that was woken for a task takes that first.
-        self.is_turn_over &= locked.startable() == 0 || self.solo_progress.is_some();
+        self.is_turn_over &= locked.startable() == 0;
         locked
     }
 
@@ -296,7 +267,7 @@ impl<'a> Worker<'a> {
                     }
                 }
             };
-            let (mut state, lost_solo) = self.lock_after_task(ending, weight);
+            let mut state = self.lock_after_task(ending, weight);
             let (stage, vacated) = (engine.stage(), state.slots.vacate(SlotId::Worker(self.index)));
             let awaited =
                 end::finish(&mut state, &vacated, Entry { period: stage.period(), ending });
@@ -304,11 +275,8 @@ impl<'a> Worker<'a> {
                 context::forget_token();
             }
 
-            let needs_both_locks = lost_solo
-                || self.is_turn_over
-                || awaited == Awaited::ByFuture
-                || state.needs_attention()
-                || state.workers.is_left_to_another(self.index);
+            let needs_both_locks =
+                self.is_turn_over || awaited == Awaited::ByFuture || state.needs_attention();
             let mut goes_on = stage.may_start() && !needs_both_locks;
             if let Some((task, key)) = task.as_ref().and_then(|task| Some((task, task.key()?))) {
                 if !stage.is_open() || !state.room_waiters.is_empty() {
@@ -343,24 +311,18 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// Takes the main lock after a run. The flag says that the pool has just lost its solo worker.
+    /// Takes the main lock after a run.
     #[inline(always)]
-    fn lock_after_task(
-        &mut self,
-        ending: Ending,
-        weight: Weight,
-    ) -> (HotGuard<'a, PoolState>, bool) {
+    fn lock_after_task(&mut self, ending: Ending, weight: Weight) -> HotGuard<'a, PoolState> {
         end_if_forked(self.engine, ending);
-        let window = self.window.count_task(weight);
+        self.window.count_task(weight);
         if self.source != Source::Own && self.window.is_worth_a_clock_read() {
             self.is_turn_over = Time::now() >= self.turn_ends;
         }
-        let mut state = match self.timed {
+        match self.timed {
             None => self.engine.state().try_lock().unwrap_or_else(|| self.lock_contended()),
             Some((arrived, began)) => self.lock_and_note_timing(arrived, began),
-        };
-        let lost_solo = window.is_some_and(|it| state.workers.note_window(self.index, it));
-        (state, lost_solo)
+        }
     }
 
     #[cold]
@@ -375,7 +337,7 @@ impl<'a> Worker<'a> {
     #[inline(never)]
     fn after_unusual_run(&mut self, ran: Ran) -> Locked<'a> {
         let mut locked =
-            Locked::with_state(self.engine, self.lock_after_task(ran.ending(), Weight::Task).0);
+            Locked::with_state(self.engine, self.lock_after_task(ran.ending(), Weight::Task));
         context::forget_token();
         end::after_run(&mut locked, SlotId::Worker(self.index), ran);
         locked
@@ -444,19 +406,4 @@ impl<'a> Worker<'a> {
 
 fn expects_tasks(state: &PoolState) -> bool {
     state.queue.len() > 0 || state.queue.has_timers() || state.entering > 0
-}
-
-impl SoloProgress {
-    fn at(state: &PoolState, solo: usize) -> Self {
-        let (ready, starts) = (state.queue.ready() as u64, state.slots.starts_on_worker(solo));
-        Self { at: Time::now(), ready, solo, starts }
-    }
-
-    /// Whether the solo worker has cleared all that was ready then, or is going flat out.
-    fn shows_tiny_tasks_since(&self, earlier: &Self) -> bool {
-        let started = self.starts - earlier.starts;
-        let is_flat_out = u128::from(started) * u128::from(Weight::Keyed.tiny_nanos())
-            >= self.at.since(earlier.at).as_nanos();
-        started > 0 && (started >= earlier.ready || is_flat_out)
-    }
 }
