@@ -74,7 +74,9 @@ where
     let items = Mutex::new(items.fuse());
     QUEUES.get()[lane as usize].push(Arc::new(move || {
         let item = items.lock().next();
-        item.map(&f).is_some()
+        let Some(item) = item else { return false };
+        f(item);
+        true
     }));
 }
 
@@ -192,7 +194,9 @@ impl Alarm for Queue {
             _ => 0,
         };
         let adds_thread = state.threads < most_threads;
-        state.threads += usize::from(adds_thread);
+        if adds_thread {
+            state.threads += 1;
+        }
         drop(state);
         self.set_alarm();
         if adds_thread {

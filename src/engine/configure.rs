@@ -47,8 +47,9 @@ fn check_change(engine: &Engine, state: &PoolState, new: &Plan) -> Result<(), Er
     let (old, source) = (&state.plan, state.workers.size().source);
     // Threads come and go, so whether there are any right now must not decide the answer.
     let is_used = state.workers.has_ever_had_thread() || state.accepted > 0;
-    let born_with = (old.compute != new.compute).then_some("kind");
-    let (setting, cause) = match (born_with.or_else(|| old.setup.difference(&new.setup)), source) {
+    let fixed_setting =
+        if old.compute != new.compute { Some("kind") } else { old.setup.difference(&new.setup) };
+    let (setting, cause) = match (fixed_setting, source) {
         (Some(setting), Source::Lent) => (setting, "an adopted pool brings its threads"),
         (None, Source::Lent) if (1..new.max_threads).contains(&new.min_threads) => {
             ("min_threads", "an adopted pool keeps all its threads")

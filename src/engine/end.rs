@@ -161,7 +161,8 @@ fn retry(locked: &mut Locked<'_>, task: TaskRef, delay: Duration) {
     watch_expiry(locked, &task);
     // A retry is no follow-up, so `Discard` drops it as it does a timer.
     let discards_delayed = locked.plan.on_shutdown != OnShutdown::Drain;
-    queue(locked, task, (!delay.is_zero()).then(|| now.after(delay)), discards_delayed);
+    let due = if delay.is_zero() { None } else { Some(now.after(delay)) };
+    queue(locked, task, due, discards_delayed);
 }
 
 /// Has a task that is about to be queued dropped at its expiry, if it has one.
@@ -188,7 +189,8 @@ pub(super) fn queue(
     let dropped = match due {
         _ if locked.stage().is_open() => None,
         Some(_) if discards_delayed => Some(Ending::Discarded),
-        Some(due) => (Some(due) >= locked.engine().deadline_time()).then_some(Ending::NotDue),
+        Some(due) if Some(due) >= locked.engine().deadline_time() => Some(Ending::NotDue),
+        Some(_) => None,
         // It must not overtake a task of its key that the drain has dropped.
         None => task.key().and_then(|key| locked.dropped_keys.get(&key).copied()),
     };

@@ -101,7 +101,7 @@ where
             Err(_) => (Ending::Panicked, Some(Unfinished::Panicked)),
         };
         // If the task has forked and this is the child, the data is the parent's to rescue.
-        let why = why.filter(|_| process.is_current());
+        let why = if process.is_current() { why } else { None };
         Step::Done(result, if self.finish(why) { Ran::Rescued(ending) } else { Ran::Ended(ending) })
     }
 

@@ -219,9 +219,10 @@ impl<K: HandBack> TaskBuilder<'_, K> {
         let Self { engine, site, options, work } = self;
         let engine = Arc::clone(engine);
         // Either form takes the caller's span now, and not that of whoever polls the future.
-        let work = match K::RUNS_ONCE && options.is_plain() {
-            true => Ok(Traced { context: TraceContext::current(), work }),
-            false => Err(new_task(Detached(work), site, &options, false)),
+        let work = if K::RUNS_ONCE && options.is_plain() {
+            Ok(Traced { context: TraceContext::current(), work })
+        } else {
+            Err(new_task(Detached(work), site, &options, false))
         };
         async move {
             match work {

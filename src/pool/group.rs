@@ -127,7 +127,7 @@ impl<T> Group<T> {
         if self.ready.is_empty() {
             let mut finished = self.finished.lock();
             std::mem::swap(&mut self.ready, &mut finished.members);
-            finished.waiter = waker.filter(|_| self.ready.is_empty()).cloned();
+            finished.waiter = if self.ready.is_empty() { waker.cloned() } else { None };
             drop(finished);
             return if self.ready.is_empty() { Poll::Pending } else { self.poll_finished(waker) };
         }

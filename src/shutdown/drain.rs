@@ -51,7 +51,9 @@ impl Drain {
         engine.draining().set();
         let mut members = self.state.members.lock();
         let welcome = !members.sealed && admits_caller(engine);
-        members.pools.extend(welcome.then(|| Arc::clone(engine)));
+        if welcome {
+            members.pools.push(Arc::clone(engine));
+        }
         welcome
     }
 

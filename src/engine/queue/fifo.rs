@@ -113,7 +113,8 @@ impl Fifo {
     /// Takes out `task`, if it is still here. It has this `position`, or one a little later.
     pub(crate) fn remove(&mut self, task: &Task, position: u64) -> Option<TaskRef> {
         let first = self.rest.partition_point(|(first, _)| *first <= position).checked_sub(1);
-        if let Some(task) = first.is_none().then(|| self.head.remove(task)).flatten() {
+        let may_be_in_head = first.is_none();
+        if may_be_in_head && let Some(task) = self.head.remove(task) {
             if self.is_empty() {
                 self.advance();
             }

@@ -179,9 +179,14 @@ impl Queue {
         let lower = [(Priority::Normal, self.has_normal()), (Priority::Low, !self.low.is_empty())];
         let waiting = || lower.into_iter().zip(self.skips).filter(|&((_, waits), _)| waits);
         let overdue = waiting().find(|&(_, skips)| skips >= MOST_SKIPS);
-        let chosen = match overdue.or_else(|| waiting().next().filter(|_| self.high.is_empty())) {
-            Some(((priority, _), _)) => priority,
-            None => Priority::High,
+        let chosen = if let Some(((priority, _), _)) = overdue {
+            priority
+        } else if self.high.is_empty()
+            && let Some(((priority, _), _)) = waiting().next()
+        {
+            priority
+        } else {
+            Priority::High
         };
         for ((priority, waits), skips) in lower.into_iter().zip(&mut self.skips) {
             *skips = if waits && priority != chosen { *skips + 1 } else { 0 };

@@ -180,7 +180,7 @@ pub(crate) fn serve(pool: Identity, f: impl FnOnce()) {
 /// The pool whose thread this is, if the thread is taken up by [foreign](Activity::Foreign) code. That
 /// holds also while such code runs a task itself.
 pub(crate) fn foreign_to() -> Option<Identity> {
-    home().filter(|_| !IS_SERVING.with(Cell::get))
+    if IS_SERVING.with(Cell::get) { None } else { home() }
 }
 
 /// The pool whose thread this is.

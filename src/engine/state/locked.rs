@@ -223,10 +223,12 @@ impl<'a> Locked<'a> {
     fn set_allowance(&mut self, startable: usize) {
         let state = &mut *self.state;
         let room = state.room().saturating_sub(state.room_waiters.offered_to_futures());
-        let unnoticed = match state.workers.has_thread() {
-            true if state.is_paused => u64::MAX,
-            true => state.workers.allowance(startable),
-            false => 0,
+        let unnoticed = if !state.workers.has_thread() {
+            0
+        } else if state.is_paused {
+            u64::MAX
+        } else {
+            state.workers.allowance(startable)
         };
         let ends_at_bound = room <= unnoticed && state.plan.overflow == Overflow::Block;
         let position = state.queue.level(Priority::Normal).next_position();

@@ -94,7 +94,9 @@ impl Rescues {
     /// Counts one more thread, if one should be started.
     pub(crate) fn add_thread(&mut self) -> bool {
         let is_wanted = self.threads <= self.extra_threads;
-        self.threads += usize::from(is_wanted);
+        if is_wanted {
+            self.threads += 1;
+        }
         is_wanted
     }
 

@@ -270,7 +270,9 @@ impl Workers {
         let worker = self.all.remove(index);
         self.in_role[Role::Working as usize] -= 1;
         self.from_source[worker.source as usize] -= 1;
-        self.has_thread &= !self.all.is_empty();
+        if self.all.is_empty() {
+            self.has_thread = false;
+        }
         if let Some(thread) = worker.thread {
             self.add_other_thread(thread);
         }

@@ -135,14 +135,19 @@ pub(super) fn help(engine: &Arc<Engine>, tasks: &[TaskRef], has_waited_long: boo
 
 /// Runs one of `tasks`, or the task that holds its key. False if none of those is ready.
 pub(super) fn run_first_ready(locked: Locked<'_>, tasks: &[TaskRef]) -> bool {
-    let ready = tasks.iter().find_map(|task| {
+    for task in tasks {
         let first = match (task.place(), task.key()) {
-            (Place::BehindKey(_), Some(key)) => locked.queue.keys().holder(key)?,
-            _ => task,
+            (Place::BehindKey(_), Some(key)) => locked.queue.keys().holder(key),
+            _ => Some(task),
         };
-        matches!(first.place(), Place::Ready(_)).then(|| first.clone())
-    });
-    ready.is_some_and(|task| run_if_ready(locked, &task))
+        if let Some(first) = first
+            && let Place::Ready(_) = first.place()
+        {
+            let first = first.clone();
+            return run_if_ready(locked, &first);
+        }
+    }
+    false
 }
 
 fn run_if_ready(mut locked: Locked<'_>, task: &Task) -> bool {

@@ -43,9 +43,12 @@ pub(crate) fn see_to(engine: &Arc<Engine>, task: TaskRef) -> bool {
     locked.polled.0.entry(poller).or_default().push_back(task.clone());
     drop(locked);
 
+    if has_thread {
+        return true;
+    }
     let own = Arc::clone(engine);
-    if !has_thread && extra::start_thread(engine, move || serve(&own, poller, is_foreign)).is_err()
-    {
+    let started = extra::start_thread(engine, move || serve(&own, poller, is_foreign));
+    if started.is_err() {
         engine.state().lock().polled.0.remove(&poller);
         join::run_first_ready(Locked::new(engine), &[task]);
     }

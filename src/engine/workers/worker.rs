@@ -217,7 +217,9 @@ impl<'a> Worker<'a> {
         self.is_turn_over = self.source != Source::Own && now >= self.turn_ends;
         let locked = Locked::new(self.engine);
         // A worker that was woken for a task takes that first.
-        self.is_turn_over &= locked.startable() == 0;
+        if locked.startable() > 0 {
+            self.is_turn_over = false;
+        }
         locked
     }
 

@@ -129,12 +129,12 @@ impl<'scope> Scope<'scope, '_> {
         T: Send + 'scope,
     {
         let (progress, options) = (self.progress, Options::default());
-        let refused = match progress.is_cancelled() {
-            true => Some((RejectReason::Cancelled, JoinError::Cancelled)),
-            false if progress.engine().is_forked() => {
-                Some((RejectReason::Forked, JoinError::Rejected(RejectReason::Forked)))
-            }
-            false => None,
+        let refused = if progress.is_cancelled() {
+            Some((RejectReason::Cancelled, JoinError::Cancelled))
+        } else if progress.engine().is_forked() {
+            Some((RejectReason::Forked, JoinError::Rejected(RejectReason::Forked)))
+        } else {
+            None
         };
         if let Some((reason, error)) = refused {
             progress.fail(error);

@@ -71,13 +71,17 @@ impl Progress {
     pub(super) fn wait_for(&self, first: &TaskRef, later: Option<&TaskRef>) {
         // Waiting for the later one saves a wake-up for each in between. But a thread of the pool may
         // run what it waits for, and must keep the order.
-        let later = later.filter(|_| context::home() != Some(self.engine.id()));
+        let is_own_thread = context::home() == Some(self.engine.id());
         // Its submitter may still wait for room, and a circle through that wait would not be seen.
-        let later =
-            later.filter(|it| it.place() != Place::Nowhere || !context::works_for(|_| true));
-        for task in later.into_iter().chain([first]) {
-            join::wait_for_scoped(&self.engine, task);
+        let may_hide_circle =
+            |task: &Task| task.place() == Place::Nowhere && context::works_for(|_| true);
+        if let Some(later) = later
+            && !is_own_thread
+            && !may_hide_circle(later)
+        {
+            join::wait_for_scoped(&self.engine, later);
         }
+        join::wait_for_scoped(&self.engine, first);
     }
 
     pub(super) fn note_cleared(&self, task: &Task, taken: Taken) {
