@@ -2,6 +2,10 @@
 //!
 //! `run` starts a thread for one job, and its caller must see to it that there are few of those. The
 //! wakers, callbacks and destructors of tasks come in any number, so they go through `queue`.
+//!
+//! Each queue has one lock, which guards its batches and its count of threads. Any thread may push. The
+//! queue's own threads take turns from it, and the timer thread adds threads while it moves too slowly.
+//! A thread finds the queue empty and stops counting itself in one step, so a later push starts another.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -27,6 +31,7 @@ const WHEN_STUCK: usize = 32;
 
 /// Runs `work` on a new thread called `name`, or on this one if the system refuses.
 pub(crate) fn spawn_or_run(name: &str, work: impl FnOnce() + Send + 'static) {
+    // A refused `spawn` drops its closure. The work is shared, so that it survives that.
     let work = Arc::new(Mutex::new(Some(work)));
     let attempt = move || {
         let taken = work.lock().take();
@@ -73,6 +78,7 @@ where
 
     let items = Mutex::new(items.fuse());
     QUEUES.get()[lane as usize].push(Arc::new(move || {
+        // This is a statement of its own, so that the lock is free again while `f` runs.
         let item = items.lock().next();
         let Some(item) = item else { return false };
         f(item);
@@ -159,6 +165,8 @@ impl Queue {
             }
             if !has_run {
                 let mut state = self.state.lock();
+                // Another thread may have removed the batch already. This thread still has its own
+                // reference, so the batch is not dropped under the lock.
                 if let Some(index) = state.batches.iter().rposition(|it| Arc::ptr_eq(it, &batch)) {
                     state.batches.remove(index);
                 }
@@ -174,6 +182,8 @@ impl Queue {
             state.batches.shrink_to(8);
             return None;
         };
+        // The batch stays in the queue while its item runs. If that item blocks, other threads can
+        // still take the rest.
         state.batches.push_back(Arc::clone(&batch));
         state.begun += 1;
         Some(batch)

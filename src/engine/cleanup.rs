@@ -138,6 +138,8 @@ pub(super) fn unlock_and_take(locked: Locked<'_>) -> Vec<Due> {
     let engine = locked.engine();
     // A pool that is over has made its report.
     let is_counted = locked.has_user_code() && !locked.stage().is_over();
+    // The destructors get their guards only after the locks are released. Without this one, a
+    // shutdown could find no clean-up in between, and report too early.
     let _until_each_has_its_own = is_counted.then(|| CleanupGuard::new(engine));
     let due = |code: UserCode| {
         let guard = (is_counted && code.is_destructor()).then(|| CleanupGuard::new(engine));

@@ -349,6 +349,8 @@ fn take_those_behind(
     if !(entry.ending.is_by_drain() && is_in_order && locked.stage().needs_workers()) {
         return Vec::new();
     }
+    // Only the first drop takes the line. What joins it afterwards are rescues that wait for their
+    // turn, and they must stay there.
     let is_first = locked.dropped_keys.insert(key, entry.ending).is_none();
     if is_first { locked.queue.take_line(key) } else { Vec::new() }
 }
@@ -375,6 +377,8 @@ pub(super) fn after_rescue(locked: &mut Locked<'_>, task: &Task, entry: Entry, h
     } else if !task.is_stored() {
         locked.books.note_unrescued(entry, task.site(), 1);
     }
+    // Only a task that a drain has dropped keeps its key through its rescue. Any other has left the
+    // key in `release`.
     if entry.ending.is_by_drain() {
         leave_key(locked, task);
     }
@@ -407,6 +411,7 @@ pub(super) fn pass_key_on(locked: &mut Locked<'_>, task: &Task) {
     let Some(next) = task.key().and_then(|key| locked.queue.keys_mut().pass_on(key, task)) else {
         return;
     };
+    // A task that has ended stands in the line only for the turn of its rescue.
     if let Place::Ended(_) = next.place() {
         locked.rescues.push_due(next);
     } else {

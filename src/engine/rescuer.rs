@@ -32,6 +32,7 @@ fn run(engine: &Arc<Engine>) {
     let (mut locked, mut has_stayed) = (Locked::new(engine), false);
     loop {
         let Some(task) = locked.rescues.pop_due() else {
+            // A shutdown waits for this thread, so it does not stay once the pool has closed.
             if has_stayed || !locked.stage().is_open() {
                 return locked.rescues.remove_thread();
             }

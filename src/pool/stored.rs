@@ -101,6 +101,7 @@ impl Pool {
         match hand_over::task(engine, &task, Arc::clone, &options, WhenFull::NeverWait) {
             Ok(()) => Ok(Stopper { engine: Arc::clone(engine), task }),
             Err((_, refusal)) => {
+                // The pool has not taken the task, so no rescue will come. The row goes back here.
                 task.body().discard(Unfinished::Dropped);
                 Err(refusal.reason)
             }

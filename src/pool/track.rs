@@ -1,4 +1,7 @@
 //! Futures that the application's own runtime polls, and that a pool accounts for.
+//!
+//! A `Tracked` belongs to whoever polls it. It shares only its slot with the pool, under the main lock:
+//! it leaves a waker there, which a shutdown takes at the deadline.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
@@ -99,13 +102,17 @@ impl<F: Future> Future for Tracked<F> {
                 Ok(Poll::Ready(result)) => break result,
                 Ok(Poll::Pending) => {
                     let waker = cx.waker();
-                    if this.registered.as_ref().is_some_and(|known| known.will_wake(waker))
-                        || this
-                            .guard
-                            .wake_at_deadline(this.registered.insert(waker.clone()).clone())
-                    {
+                    // The pool has this waker already, so no lock is needed. If the deadline has
+                    // passed during the poll, that waker is woken, and the next poll sees it.
+                    if this.registered.as_ref().is_some_and(|known| known.will_wake(waker)) {
                         return Poll::Pending;
                     }
+                    *this.registered = Some(waker.clone());
+                    if this.guard.wake_at_deadline(waker.clone()) {
+                        return Poll::Pending;
+                    }
+                    // The shutdown may have collected the wakers before this one came. Nobody would
+                    // wake the future then, so it ends now.
                     is_past_deadline = true;
                 }
                 Err(payload) => {

@@ -140,6 +140,7 @@ impl Keys {
     /// Gives the task back if it now holds its key, or did before. If not, it has joined the line.
     pub(crate) fn enter(&mut self, key: KeyId, task: TaskRef) -> Option<TaskRef> {
         let holder = &mut self.used.entry(key).or_default().holder;
+        // A task that waits for a retry has kept its key, and so comes back as the holder.
         if task.is(holder.get_or_insert_with(|| task.clone())) {
             return Some(task);
         }

@@ -80,6 +80,7 @@ impl RunningGuard {
             return true;
         };
         let mut state = engine.state().lock();
+        // Dropping a waker runs user code, so the old one is kept until the lock is released.
         let _replaced = state.slots.get(self.slot).map(|slot| slot.replace_waker(Some(waker)));
         drop(state);
         // The deadline sets its flag before it collects the wakers under that lock.
@@ -100,12 +101,16 @@ impl RunningGuard {
             // This is a forked child, and the slot is the parent's.
             return;
         };
+        // Both arms below release the lock, so this waker is dropped outside it.
         let _waker = slot.replace_waker(None);
         let is_plain = slot.task().is_none();
         let is_stored = slot.task().is_some_and(|task| task.is_stored());
         let is_unpolled = ran == Ran::Ended(Ending::Unpolled);
+        // A stored future that its runtime drops is not lost, since its row is still in the
+        // database.
         let ran = if is_stored && is_unpolled { Ran::ReturnedToStore } else { ran };
         match ran {
+            // Nobody waits for this task, for its room or for idleness, so the main lock is enough.
             Ran::Ended(ending)
                 if is_plain && !state.needs_attention() && state.idle_waiters.is_empty() =>
             {

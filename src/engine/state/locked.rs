@@ -94,6 +94,8 @@ impl<'a> Locked<'a> {
 
     /// Releases the locks, for a thread that must not run the user code that is due.
     pub(crate) fn unlock_and_take_user_code(mut self) -> Vec<UserCode> {
+        // Waking may defer more user code. If that were left to the drop, it would run on this
+        // thread.
         self.wake_waiters();
         mem::take(&mut *self.deferred.user_code).into_vec()
     }
@@ -223,6 +225,8 @@ impl<'a> Locked<'a> {
     fn set_allowance(&mut self, startable: usize) {
         let state = &mut *self.state;
         let room = state.room().saturating_sub(state.room_waiters.offered_to_futures());
+        // How many tasks may come in before somebody has to be woken. The first thread is started
+        // under the rules, and a paused pool wakes nobody.
         let unnoticed = if !state.workers.has_thread() {
             0
         } else if state.is_paused {
@@ -235,6 +239,8 @@ impl<'a> Locked<'a> {
         // In a drain, a task may have to be dropped along with an earlier one of its key.
         let key_capacity =
             if self.deferred.engine.stage().is_open() { state.plan.key_capacity } else { 0 };
+        // The inbox cannot see the keys. So it allows only as many keyed tasks as would fit if all
+        // of them went to the fullest key that there can be.
         let fullest_key = state
             .queue
             .keys()

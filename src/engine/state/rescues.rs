@@ -102,6 +102,7 @@ impl Rescues {
 
     pub(crate) fn remove_thread(&mut self) {
         self.threads -= 1;
+        // A thread leaves only when nothing is due. The next burst begins with one thread again.
         self.extra_threads = 0;
     }
 

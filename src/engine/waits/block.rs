@@ -39,6 +39,7 @@ pub(in crate::engine) fn block_for<T>(
             }
             let (entry, has_remedy) = Waiting::begin(engine, goal(), holds.clone(), waker);
             waiting = Some(entry);
+            // Nobody wakes a waiter that has given itself the remedy, so it must not sleep.
             if !has_remedy {
                 return Poll::Pending;
             }

@@ -62,6 +62,8 @@ impl Excuse {
     }
 
     pub(crate) fn for_drain_of(pools: Pools) -> Self {
+        // A destructor may drop the registry. The shutdown waits for destructors, and would wait
+        // for itself.
         cleanup::forget_current_destructor();
         let (mut tasks, mut threads) = (Vec::new(), Vec::new());
         // A pool's thread has no home while it is in its start hook.
@@ -123,6 +125,7 @@ impl Drop for ExcusedTask {
         }
         if let SlotId::Worker(_) = self.slot {
             locked.workers.held_for_drain -= 1;
+            // The limit has dropped again. A stand-in that sleeps must wake to see that, and leave.
             locked.wake_sleepers();
         }
         cleanup::unlock(locked);

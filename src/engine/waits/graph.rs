@@ -41,6 +41,7 @@ pub(in crate::engine) enum Remedy {
 }
 
 impl Remedy {
+    /// A circle is broken by its mildest remedy: a limit gives way before any wait fails.
     fn severity(&self) -> u8 {
         match self {
             Self::Enter => 0,
@@ -87,6 +88,7 @@ impl Waiting {
         let waiter = graph.waiters.get_mut(&chosen).expect("the search has just met it");
         waiter.remedy = Some(remedy);
         if chosen != id {
+            // Every waiter is a blocked thread, so this runs no user code under the lock.
             waiter.waker.wake_by_ref();
         }
         (Self(id), chosen == id)
@@ -139,6 +141,7 @@ impl Graph {
                 // It is about to go on.
                 return None;
             }
+            // If any waiter on the way can go on, it may free all the others.
             let stuck = search::follow(self, &waiter.engine, &waiter.goal)?;
             is_guess |= stuck.is_guess;
             remedies.extend(stuck.remedy.map(|remedy| (id, remedy)));
@@ -163,6 +166,7 @@ impl Graph {
     /// Who should run a task of `engine` that the waiter `id` waits for. Best is a thread of that pool
     /// that is waiting for `id`'s task, directly or not, since it has the pool's hooks and its rayon.
     fn host(&self, id: u64, engine: &Engine) -> u64 {
+        // The joiners may form a circle themselves, so the walk needs a limit.
         let mut joiners = std::iter::successors(Some(id), |&id| self.joiner_of(id)).take(16);
         joiners.find(|id| self.waiters[id].home == Some(engine.id())).unwrap_or(id)
     }

@@ -30,6 +30,7 @@ pub(crate) fn wait_idle(engine: &Arc<Engine>, until: Option<Instant>) -> bool {
         if share.is_none() {
             share = Some(Share::add(&mut locked, &inside, until.is_none()));
             locked.idle_waiters.join(idleness, ticket, waker.clone());
+            // The pool may be idle already, or have become so because this task now waits.
             locked.wake_waiters();
             // With no stand-in to be had, this task must end for those behind it to run.
             if until.is_none() && !inside.is_empty() && locked.workers.are_all_held() {

@@ -129,6 +129,8 @@ pub(super) fn help(engine: &Arc<Engine>, tasks: &[TaskRef], has_waited_long: boo
         return false;
     }
     let locked = Locked::new(engine);
+    // A worker that only looks for its part of a broadcast will take the task in a moment. But that
+    // part may block, so the waiter does not count on it for long.
     let is_about_to_be_free = locked.workers.is_any_polling() && !has_waited_long;
     locked.workers.free() == 0 && !is_about_to_be_free && run_first_ready(locked, tasks)
 }
@@ -151,6 +153,8 @@ pub(super) fn run_first_ready(locked: Locked<'_>, tasks: &[TaskRef]) -> bool {
 }
 
 fn run_if_ready(mut locked: Locked<'_>, task: &Task) -> bool {
+    // A remedy is chosen before these locks are taken. Since then a worker may have started the
+    // task, or the pool may have been paused or have passed its deadline.
     if !matches!(task.place(), Place::Ready(_)) || locked.startable() == 0 {
         return false;
     }
@@ -194,6 +198,7 @@ pub(crate) fn cancel(engine: &Arc<Engine>, task: &Task) -> bool {
     };
     let slot = locked.slots.get(id).expect("the task runs there");
     slot.add_notes(notes);
+    // This keeps the task from being retried or repeated when its run ends.
     slot.notes().is_cancelled = true;
     let token = slot.token().expect("the notes had one").clone();
     drop(locked);

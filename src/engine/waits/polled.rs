@@ -36,6 +36,7 @@ pub(crate) fn see_to(engine: &Arc<Engine>, task: TaskRef) -> bool {
     let (poller, mut locked) = (thread::current().id(), Locked::new(engine));
     // A foreign job on an adopted pool holds a thread that the pool counts as free.
     let is_foreign = locked.lender.is_some() && context::foreign_to().is_some();
+    // With a free thread for each queued task, this one starts without help, wherever it stands.
     if !is_foreign && locked.workers.free() >= locked.queue.len() {
         return false;
     }
@@ -49,6 +50,7 @@ pub(crate) fn see_to(engine: &Arc<Engine>, task: TaskRef) -> bool {
     let own = Arc::clone(engine);
     let started = extra::start_thread(engine, move || serve(&own, poller, is_foreign));
     if started.is_err() {
+        // With no thread to be had, the task runs here after all. Otherwise it might never run.
         engine.state().lock().polled.0.remove(&poller);
         join::run_first_ready(Locked::new(engine), &[task]);
     }
@@ -69,6 +71,8 @@ fn serve(engine: &Arc<Engine>, poller: ThreadId, is_foreign: bool) {
             continue;
         }
         misses += 1;
+        // A whole round has found nothing to run. Nothing tells this thread when a task becomes
+        // ready, so it sleeps and looks again.
         if misses >= tasks {
             engine.stopped().wait(after(block::pause(last_run.elapsed())));
             misses = 0;

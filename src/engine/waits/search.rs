@@ -74,6 +74,8 @@ impl Search<'_> {
                     Some(key) if self.locked.is_key_full(key) => self.is_key_stuck(key),
                     _ => self.locked.room() == 0 && self.is_everything_stuck(),
                 };
+                // The search may have noted a remedy for a task on the way. A caller who waits for
+                // room can only go in, so that replaces it.
                 self.stuck.remedy = Some(Remedy::Enter);
                 is_stuck
             }
@@ -116,6 +118,7 @@ impl Search<'_> {
         let (free, is_adopted) = (workers.free(), workers.size().source == Source::Lent);
         // On an adopted pool, a foreign job that waits holds a thread that we would count as free.
         let not_really_free = if is_adopted { self.holders(FOREIGN) } else { 0 };
+        // A paused pool waits for `resume`, which anybody may call. That is no circle.
         !self.locked.is_paused && free <= not_really_free && self.are_all_waiting(WORKERS, working)
     }
 
@@ -129,6 +132,8 @@ impl Search<'_> {
     /// Whether none of the pool's tasks and rescues will end.
     fn is_everything_stuck(&mut self) -> bool {
         let state = &*self.locked;
+        // Tasks that wait for a drain or for idleness are not in the graph, but they cannot end
+        // before the others either.
         let waiting_for_pool = state.excuses.count() + state.idle_waiters.inside.untimed;
         let running = state.running().saturating_sub(waiting_for_pool) as usize;
         let could_start = state.queue.len() > state.queue.keys().waiting();

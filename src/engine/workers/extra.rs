@@ -80,6 +80,8 @@ where
         Locked::new(engine).workers.add_other_thread(thread);
         is_decided.wait(None);
     }
+    // Exactly one side takes the work: the new thread if its start hook has returned, or else this
+    // one.
     let left = work.lock().take();
     left.map_or(Ok(()), Err)
 }
