@@ -131,9 +131,10 @@ fn wait_for_all(scope: &Scope<'_, '_>) -> List {
         }
         drop(tasks);
         for task in resolved.drain(..) {
-            match task.resolution() == Some(Resolution::Ran) && !is_over(&task) {
-                true => clear(scope.progress, with_values.push_and_trim(task)),
-                false => clear(scope.progress, [task]),
+            if task.resolution() == Some(Resolution::Ran) && !is_over(&task) {
+                clear(scope.progress, with_values.push_and_trim(task));
+            } else {
+                clear(scope.progress, [task]);
             }
         }
     }
