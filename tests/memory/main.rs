@@ -74,6 +74,33 @@ fn a_large_task_takes_one_allocation() {
     });
 }
 
+/// A caller holds the pool's lock from the moment that it has room, so the box must be made before.
+#[test]
+fn a_closure_too_large_for_the_queue_is_boxed_before_it_has_room() {
+    const SIZE: usize = 30_000;
+    fn large() -> impl FnOnce() + Send {
+        let bytes = [7_u8; SIZE];
+        move || _ = black_box(&bytes)
+    }
+    in_own_process(|| {
+        let registry = Registry::new();
+        let pool = pool_with(&registry, "full", PoolConfig::new().threads(1).queue_capacity(0));
+        let blocker = occupy(&pool, 1);
+
+        let mut future = Box::pin(pool.execute_async(large()));
+        let before = LIVE_BYTES.load(Relaxed);
+        assert!(future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        assert!(LIVE_BYTES.load(Relaxed) > before + SIZE * 3 / 4);
+        drop(future);
+
+        let before = LIVE_BYTES.load(Relaxed);
+        let caller = thread::spawn(move || pool.execute(large()).is_ok());
+        eventually("the closure is boxed", || LIVE_BYTES.load(Relaxed) > before + SIZE * 3 / 4);
+        drop(blocker);
+        assert!(caller.join().unwrap());
+    });
+}
+
 #[test]
 fn a_queue_takes_memory_only_as_it_fills() {
     in_own_process(|| {
