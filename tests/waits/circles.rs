@@ -6,7 +6,9 @@ use std::sync::mpsc;
 use std::thread;
 
 use futures_lite::future::{block_on, poll_once};
-use pool_factory::{JoinError, Pool, PoolConfig, Registry, TaskHandle};
+#[cfg(feature = "threadpool")]
+use pool_factory::Pool;
+use pool_factory::{JoinError, PoolConfig, Registry, TaskHandle};
 
 use crate::support::*;
 
