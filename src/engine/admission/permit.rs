@@ -36,7 +36,7 @@ impl<'a> InboxPermit<'a> {
     }
 
     /// The same for a task with these options.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get_for(engine: &'a Engine, options: &Options) -> Option<Self> {
         if !options.fits_inbox() {
             return None;
