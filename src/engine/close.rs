@@ -12,6 +12,7 @@
 //! Only the thread that drives a shutdown calls these. It has a deadline to keep, so a step leaves what
 //! may take long to spare threads.
 
+use std::ptr;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::{iter, mem};
@@ -213,12 +214,18 @@ pub(crate) fn abandon(engine: &Arc<Engine>, was_quiet: bool) -> LongSteps {
     locked.books.record_abandoned(None, foreign);
 
     let (state, mut tasks, mut busy_workers) = (&mut *locked, Vec::new(), Vec::new());
+    // There may be a million tracked futures, so those in a row from one call site are booked together.
+    let (mut site, mut in_a_row) = (None, 0);
     for (id, slot) in state.slots.iter() {
         let is_abandoned = !slot.is_excused();
         if is_abandoned && slot.task().is_some_and(|task| task.is_stored()) {
             state.books.record_abandoned_stored();
         } else if is_abandoned {
-            state.books.record_abandoned(slot.site(), 1);
+            if slot.site().map(ptr::from_ref) != site.map(ptr::from_ref) {
+                state.books.record_abandoned(site, in_a_row);
+                (site, in_a_row) = (slot.site(), 0);
+            }
+            in_a_row += 1;
         }
         if let Some(task) = slot.task() {
             tasks.push((task.clone(), is_abandoned));
@@ -227,6 +234,7 @@ pub(crate) fn abandon(engine: &Arc<Engine>, was_quiet: bool) -> LongSteps {
             busy_workers.push(index);
         }
     }
+    state.books.record_abandoned(site, in_a_row);
     for (task, is_abandoned) in tasks {
         let awaited = if is_abandoned { task.resolve(Resolution::Abandoned) } else { Awaited::No };
         locked.wake_handle(&task, awaited);
