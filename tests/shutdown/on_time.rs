@@ -9,8 +9,13 @@ use pool_factory::{Pool, Registry, ShutdownReport, task};
 
 use crate::support::*;
 
-/// A build without optimisation is about ten times slower, and so gets a tenth of the work.
-const MANY: u64 = if cfg!(debug_assertions) { 100_000 } else { 1_000_000 };
+/// A build without optimisation is about ten times slower, and so gets a tenth of the work. A sanitizer
+/// slows it several times more.
+const MANY: u64 = match (cfg!(debug_assertions), option_env!("SANITIZER")) {
+    (_, Some(_)) => 30_000,
+    (true, None) => 100_000,
+    (false, None) => 1_000_000,
+};
 
 /// Fills a pool whose one thread is stuck, and gives the report of a shutdown that was on time.
 #[track_caller]
