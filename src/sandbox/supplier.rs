@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::SandboxState;
+use super::state::UnseenPanic;
 use crate::clock::Time;
 use crate::engine::Engine;
 
@@ -43,6 +44,11 @@ impl SandboxClock {
     /// Whether the sandbox has been dropped.
     pub(crate) fn is_over(&self) -> bool {
         self.0.sleepers().is_over
+    }
+
+    /// Has the test fail for a panic that the supplier has caught, unless the test takes it.
+    pub(crate) fn note_panic(&self, culprit: String, message: &str) {
+        self.0.note_panic(UnseenPanic { site: None, culprit, message: message.into() });
     }
 
     /// Has the sandbox ask `supplier` before it counts as settled, until the sandbox ends.

@@ -68,6 +68,21 @@ on! { [sqlite, postgres]
         assert_eq!(started.so_far(), [1]);
     }
 
+    fn a_handlers_panic_fails_the_test_even_if_its_retry_succeeds(db: &Db) {
+        let (sandbox, queue) = (Sandbox::new(), db.queue::<u32>());
+        let handler = |_, attempt: Attempt| match attempt.number() {
+            1 => panic_quietly("wrong address"),
+            _ => OK,
+        };
+        queue.serve_with(&PoolFactory::get("jobs"), handler).unwrap();
+        queue.push(&1).unwrap();
+        sandbox.advance(HOUR);
+        assert_eq!(counts(&queue), [0, 0, 0]);
+        let failure = std::panic::catch_unwind(|| drop(sandbox)).unwrap_err();
+        let text = failure.downcast_ref::<String>().unwrap();
+        assert!(text.contains("of queue \"jobs\": wrong address"), "{text}");
+    }
+
     fn a_store_that_was_opened_outside_keeps_the_real_time(db: &Db) {
         let queue = db.queue::<u32>();
         let sandbox = Sandbox::new();
@@ -143,6 +158,17 @@ on! { [sqlite, postgres]
             assert_eq!(counts(&queue), [0, 1, 0]);
             sandbox.advance_async(5 * MINUTE).await;
             assert_eq!(numbers(&queue, &in_state(State::Dead).error_contains("timed out")), [1]);
+        });
+    }
+
+    fn a_test_can_expect_the_panic_of_an_async_handler(db: &Db) {
+        on_one_thread(async {
+            let (sandbox, queue) = (Sandbox::new(), db.queue::<u32>());
+            let handler = |number, _| async move { if number == 1 { panic_quietly("wrong address") } else { Err("down") } };
+            queue.serve_async(&PoolFactory::get("jobs"), handler).unwrap();
+            queue.push_all([1, 2]).unwrap();
+            sandbox.settle_async().await;
+            assert_eq!(sandbox.take_panics(), ["wrong address"]);
         });
     }
 

@@ -102,7 +102,12 @@ impl Claim {
             self.ticket.wish(|wishes| wishes.gives_up = true);
         }
         result.unwrap_or_else(|panic| {
-            let failure = Failure::Panic(format!("panicked: {}", panic_message(&*panic)));
+            let message = panic_message(&*panic);
+            if let Some(sandbox) = self.consumer.pool.sandbox_clock() {
+                let (id, queue) = (self.ticket.record.task_id, &self.consumer.queue);
+                sandbox.note_panic(format!("task {id} of queue \"{queue}\""), message);
+            }
+            let failure = Failure::Panic(format!("panicked: {message}"));
             contain::release(panic);
             Err(failure)
         })
