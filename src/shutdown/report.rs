@@ -99,7 +99,8 @@ impl PoolReport {
         self.books.rescued().unfinished_in_shutdown()
     }
 
-    /// Those of the rescued that went back to a durable queue.
+    /// Those of the dropped and rescued that went back to a durable queue. The report's text shows them
+    /// only under this name.
     pub fn handed_over(&self) -> u64 {
         self.books.handed_over()
     }
@@ -202,15 +203,16 @@ const BEHIND: &str = "its clean-up is still running";
 /// A count's name, whether a table shows it even at zero, and its value.
 type Column = (&'static str, bool, fn(&PoolReport) -> u64);
 
+/// A task that was handed over is shown only as that, since "dropped" would read like a loss.
 const COLUMNS: [Column; 10] = [
     ("drained", true, PoolReport::drained),
     ("failed", false, PoolReport::failed),
     ("panicked", false, PoolReport::panicked),
     ("withdrawn", false, PoolReport::withdrawn),
-    ("dropped", true, PoolReport::dropped),
+    ("dropped", true, |it| it.dropped() - it.handed_over()),
     ("interrupted", false, PoolReport::interrupted),
     ("abandoned", true, PoolReport::abandoned),
-    ("rescued", false, PoolReport::rescued),
+    ("rescued", false, |it| it.rescued() - it.handed_over()),
     ("handed over", false, PoolReport::handed_over),
     ("refused", false, PoolReport::refused),
 ];

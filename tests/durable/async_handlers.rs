@@ -165,6 +165,15 @@ on! { [sqlite, postgres]
         assert_back_uncounted(&queue, 50);
     }
 
+    fn the_reports_text_counts_a_task_that_is_handed_over_only_as_that(db: &Db) {
+        let (queue, runtime) = (db.queue(), runtime());
+        queue.push_all(0..3).unwrap();
+        serve_hanging(db, &queue, &runtime).started.take(3);
+        let _timer = db.pool("plain", 1).schedule(HOUR, || ()).unwrap();
+        let text = db.registry.shutdown_all_with(hasty()).to_string();
+        assert!(text.contains(": 0 drained, 1 dropped, 0 abandoned, 3 handed over\n"), "{text}");
+    }
+
     fn a_timeout_drops_a_handler_and_counts_as_a_failure(db: &Db) {
         let (queue, runtime) = (db.queue().retry([ms(1)]).timeout(ms(100)), runtime());
         let hanging = serve_hanging(db, &queue, &runtime);
