@@ -7,15 +7,15 @@
 use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 
 use super::{Pool, hand_over, track};
 use crate::contain::{self, contain};
 use crate::engine::admission::WhenFull;
-use crate::engine::{Engine, join};
-use crate::error::{Cancelled, RejectReason};
+use crate::engine::{Engine, RunningGuard, join};
+use crate::error::RejectReason;
 use crate::job::{
     Body, CancelToken, Options, Origin, Priority, Ran, StoredName, Taken, Task, TaskRef, Unfinished,
 };
@@ -75,17 +75,25 @@ impl Stopper {
 
 pin_project! {
     /// What the runtime polls for an async stored task.
-    pub(crate) struct StoredFuture<F: Future> {
+    ///
+    /// Unlike other tracked futures, it is not dropped at the deadline, because its destructor would wait
+    /// for a commit on the runtime's thread. It must watch its token, and end by itself.
+    pub(crate) struct StoredFuture<F> {
+        // Before `guard`, so that the row is back before the task is counted.
         #[pin]
-        tracked: track::Tracked<F>,
+        future: F,
+        guard: RunningGuard,
     }
 }
 
-impl<F: Future> Future for StoredFuture<F> {
+impl<F: Future<Output = StoredEnd>> Future for StoredFuture<F> {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        self.project().tracked.poll(cx).map(drop)
+        let this = self.project();
+        let end = ready!(this.guard.enter(|| this.future.poll(cx)));
+        this.guard.finish(end.into());
+        Poll::Ready(())
     }
 }
 
@@ -119,12 +127,7 @@ impl Pool {
         let engine = Arc::clone(self.engine());
         let mut guard = track::accept(&engine, task.site(), &options, Some(&task))?;
         let future = make(guard.token());
-        let ending = |result: &Result<StoredEnd, Cancelled>| match result {
-            Ok(end) => Ran::from(*end),
-            Err(Cancelled) => Ran::ReturnedToStore,
-        };
-        let tracked = track::Tracked::new(future, guard, task.site(), None, ending);
-        Ok((Stopper { engine, task }, StoredFuture { tracked }))
+        Ok((Stopper { engine, task }, StoredFuture { future, guard }))
     }
 
     /// Whether the shutdown has told the pool's running tasks to stop.

@@ -174,6 +174,25 @@ on! { [sqlite, postgres]
         assert!(text.contains(": 0 drained, 1 dropped, 0 abandoned, 3 handed over\n"), "{text}");
     }
 
+    fn the_runtime_goes_on_while_the_deadline_waits_for_a_locked_database(db: &Db) {
+        let runtime = Builder::new_multi_thread().worker_threads(1).build().unwrap();
+        let (queue, app) = (db.queue(), db.app());
+        let hanging = serve_hanging(db, &queue, &runtime);
+        queue.push(&1).unwrap();
+        hanging.started.next();
+        app.lock_store();
+        let report = thread::scope(|scope| {
+            let drain = scope.spawn(|| db.registry.shutdown_all_with(options(0, 20_000)));
+            hanging.dropped.wait_for(1);
+            // If the only thread waited for the commit, this would run after the store had given up.
+            runtime.block_on(runtime.spawn(async {})).unwrap();
+            assert_eq!(db.registry.get("workers").stats().running, 1);
+            app.run("COMMIT");
+            drain.join().unwrap()
+        });
+        assert_eq!((report.handed_over(), counts(&queue)), (1, [1, 0, 0]));
+    }
+
     fn a_timeout_drops_a_handler_and_counts_as_a_failure(db: &Db) {
         let (queue, runtime) = (db.queue().retry([ms(1)]).timeout(ms(100)), runtime());
         let hanging = serve_hanging(db, &queue, &runtime);

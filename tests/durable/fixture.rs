@@ -128,6 +128,17 @@ impl App {
         self.try_run(script).unwrap();
     }
 
+    /// Keeps every store from writing tasks and pauses, until `COMMIT`.
+    #[track_caller]
+    pub fn lock_store(&self) {
+        self.run(match self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(_) => "BEGIN IMMEDIATE",
+            #[cfg(feature = "postgres")]
+            Self::Postgres(_) => "BEGIN; LOCK pool_factory_tasks, pool_factory_inbox, pool_factory_queues IN EXCLUSIVE MODE",
+        });
+    }
+
     /// Inserts `count` rows into the inbox. The `values` may use the row's number `n`, from 1.
     #[track_caller]
     pub fn fill_inbox(&self, columns: &str, values: &str, count: usize) {

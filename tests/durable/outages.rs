@@ -42,10 +42,7 @@ on! { [sqlite, postgres]
         let (queue, app, blocker) = (db.queue(), db.app(), Blocker::new());
         let ran = serve_with_gate(db, &queue, &blocker);
         let rival = db.receive(&db.queue::<u32>(), 1);
-        app.run(match db.kind {
-            Kind::Sqlite => "BEGIN IMMEDIATE",
-            _ => "BEGIN; LOCK pool_factory_tasks, pool_factory_inbox IN EXCLUSIVE MODE",
-        });
+        app.lock_store();
         let began = Instant::now();
         assert_unavailable(|| futures_lite::future::block_on(queue.push_async(&2)));
         drop(blocker);

@@ -77,11 +77,12 @@ fn a_shutdown_waits_for_the_claims_and_reports_no_loss() {
         StoredEnd::Succeeded
     };
     pool.submit_stored(stored(2), never_runs).unwrap();
-    let never_ends = async move {
+    let ends_when_told = |token: CancelToken| async move {
         let _claim = tracked;
-        pending().await
+        _ = token.sleep(HOUR);
+        StoredEnd::Returned
     };
-    let (_, future) = pool.track_stored(stored(3), |_| never_ends).unwrap();
+    let (_, future) = pool.track_stored(stored(3), ends_when_told).unwrap();
     thread::spawn(|| block_on(future));
 
     let snapshot = registry.snapshot();
