@@ -1,9 +1,11 @@
 //! Looking at stored tasks, cancelling and retrying them, and pausing their queue.
 
+use std::pin::pin;
 use std::thread;
 use std::time::{Instant, SystemTime};
 
-use pool_factory::durable::{Attempt, Filter, Queue, Schedule, State, Store};
+use futures_lite::future::{block_on, poll_once};
+use pool_factory::durable::{Attempt, Error, Filter, Queue, Schedule, State, Store};
 use pool_factory::{Priority, task};
 
 use crate::fixture::*;
@@ -379,6 +381,48 @@ on! { [sqlite, postgres]
         ran.assert_quiet();
         db.queue::<u32>().resume().unwrap();
         assert_eq!(sorted(ran.take(2)), [1, 2]);
+    }
+
+    fn the_async_calls_leave_their_thread_free_while_the_store_is_locked(db: &Db) {
+        let (queue, app) = (db.queue::<u32>(), db.app());
+        app.lock_store();
+        let mut pushing = pin!(queue.push_all_async([1, 2]));
+        assert_eq!(block_on(poll_once(&mut pushing)), None);
+        app.run("COMMIT");
+        assert_eq!(block_on(pushing), Ok(()));
+
+        queue.task(&3).delay(HOUR).push().unwrap();
+        app.lock_store();
+        let mut retrying = pin!(queue.retry_now_async(&in_state(State::Delayed)));
+        let mut pausing = pin!(queue.pause_async());
+        assert_eq!((block_on(poll_once(&mut pausing)), block_on(poll_once(&mut retrying))), (None, None));
+        app.run("COMMIT");
+        assert_eq!((block_on(pausing), block_on(retrying)), (Ok(()), Ok(1)));
+
+        // A router or `tokio::spawn` needs them all to be `Send`.
+        let address = db.address.clone();
+        let admin_page = async move {
+            let store = Store::open_async(address).await?;
+            let queue = store.queue::<u32>(&store.queues_async().await?[0])?;
+            let was_paused = queue.stats_async().await?.is_paused;
+            queue.resume_async().await?;
+            let due = in_state(State::Waiting);
+            let sizes = (queue.count_async(&due).await?, queue.tasks_async(&due, 0, 2).await?.len());
+            Ok::<_, Error>((was_paused, sizes, queue.schedules_async().await?.len()))
+        };
+        assert_eq!(thread::spawn(|| block_on(admin_page)).join().unwrap(), Ok((true, (3, 2), 0)));
+        assert!(!queue.stats().unwrap().is_paused);
+    }
+
+    fn a_call_that_is_dropped_before_its_turn_is_not_made(db: &Db) {
+        let (queue, app) = (db.queue::<u32>(), db.app());
+        app.lock_store();
+        let mut pausing = pin!(queue.pause_async());
+        assert_eq!(block_on(poll_once(&mut pausing)), None);
+        assert_eq!(block_on(poll_once(queue.resume_async())), None);
+        app.run("COMMIT");
+        block_on(pausing).unwrap();
+        assert!(queue.stats().unwrap().is_paused);
     }
 
     fn a_pause_lets_a_running_task_end(db: &Db) {

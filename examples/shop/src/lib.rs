@@ -43,7 +43,7 @@ pub async fn start(config: &Config) -> anyhow::Result<Router> {
 
     let shop = Arc::new(Shop {
         database,
-        queues: Queues::new(&Store::open(&config.database_url)?)?,
+        queues: Queues::new(&Store::open_async(&config.database_url).await?)?,
         services: Services::new(&config.services_url)?,
         remind_after: config.remind_after,
     });

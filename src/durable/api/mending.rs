@@ -18,11 +18,28 @@ const PIECE: usize = 1000;
 /// # Looking and mending
 ///
 /// These see the tasks of all the processes that share the store. They use a connection of their own, so
-/// pushes and claims go on meanwhile. Each fails if the database is unavailable.
+/// pushes and claims go on meanwhile. They take turns on it, and each fails if the database is unavailable.
+///
+/// The `_async` forms work on any runtime. If such a future is dropped before its turn, nothing is done.
 #[allow(clippy::missing_errors_doc)]
 impl<T> Queue<T> {
     /// Counts the stored tasks. That takes time in proportion to their number.
     pub fn stats(&self) -> Result<QueueStats, Error> {
+        block_on(self.stats_async())
+    }
+
+    /// [`stats`](Self::stats) for async code.
+    ///
+    /// ```no_run
+    /// use pool_factory::durable::Queue;
+    /// use std::time::Duration;
+    ///
+    /// async fn is_healthy(mail: &Queue<String>) -> bool {
+    ///     let stats = tokio::time::timeout(Duration::from_secs(1), mail.stats_async()).await;
+    ///     matches!(stats, Ok(Ok(stats)) if stats.oldest_due < Duration::from_secs(300))
+    /// }
+    /// ```
+    pub fn stats_async(&self) -> impl Future<Output = Result<QueueStats, Error>> + Send + use<T> {
         self.call(Mode::Report, |tables, queue| tables.stats(queue))
     }
 
@@ -44,6 +61,16 @@ impl<T> Queue<T> {
         after: u64,
         limit: usize,
     ) -> Result<Vec<StoredTask>, Error> {
+        block_on(self.tasks_async(filter, after, limit))
+    }
+
+    /// [`tasks`](Self::tasks) for async code.
+    pub fn tasks_async(
+        &self,
+        filter: &Filter,
+        after: u64,
+        limit: usize,
+    ) -> impl Future<Output = Result<Vec<StoredTask>, Error>> + Send + use<T> {
         let (filter, after) = (filter.clone(), after.try_into().unwrap_or(i64::MAX));
         self.call(Mode::Report, move |tables, queue| {
             let (mut tasks, mut range) = (Vec::new(), (after, tables.newest_id()?));
@@ -61,12 +88,27 @@ impl<T> Queue<T> {
 
     /// How many tasks match. That takes time in proportion to their number.
     pub fn count(&self, filter: &Filter) -> Result<u64, Error> {
+        block_on(self.count_async(filter))
+    }
+
+    /// [`count`](Self::count) for async code.
+    pub fn count_async(
+        &self,
+        filter: &Filter,
+    ) -> impl Future<Output = Result<u64, Error>> + Send + use<T> {
         let filter = filter.clone();
         self.call(Mode::Report, move |tables, queue| tables.count(queue, &filter))
     }
 
     /// The schedules that any process has ever declared for this queue, by name.
     pub fn schedules(&self) -> Result<Vec<StoredSchedule>, Error> {
+        block_on(self.schedules_async())
+    }
+
+    /// [`schedules`](Self::schedules) for async code.
+    pub fn schedules_async(
+        &self,
+    ) -> impl Future<Output = Result<Vec<StoredSchedule>, Error>> + Send + use<T> {
         self.call(Mode::Report, |tables, queue| tables.schedules(queue))
     }
 
@@ -90,20 +132,13 @@ impl<T> Queue<T> {
         self.cancel_in_pieces(filter).sum()
     }
 
-    /// [`cancel`](Self::cancel) for async code, on any runtime. Dropping the future ends the work after
-    /// the piece that has begun.
+    /// [`cancel`](Self::cancel) for async code. Dropping the future ends the work after the piece that
+    /// has begun.
     pub fn cancel_async(
         &self,
         filter: &Filter,
     ) -> impl Future<Output = Result<u64, Error>> + Send + use<T> {
-        let mut pieces = self.cancel_in_pieces(filter);
-        async move {
-            let mut total = 0;
-            while let Some(count) = pieces.next_piece().await? {
-                total += count;
-            }
-            Ok(total)
-        }
+        self.cancel_in_pieces(filter).total()
     }
 
     /// [`cancel`](Self::cancel) one piece at a time, for a caller who shows progress.
@@ -131,6 +166,15 @@ impl<T> Queue<T> {
         self.retry_now_in_pieces(filter).sum()
     }
 
+    /// [`retry_now`](Self::retry_now) for async code. Dropping the future ends the work after the piece
+    /// that has begun.
+    pub fn retry_now_async(
+        &self,
+        filter: &Filter,
+    ) -> impl Future<Output = Result<u64, Error>> + Send + use<T> {
+        self.retry_now_in_pieces(filter).total()
+    }
+
     /// [`retry_now`](Self::retry_now) one piece at a time, for a caller who shows progress.
     pub fn retry_now_in_pieces(&self, filter: &Filter) -> Pieces {
         let searches = filter.retried_states().into_iter().map(|it| filter.clone().state(it));
@@ -142,11 +186,21 @@ impl<T> Queue<T> {
     /// Lets no task of this queue start until [`resume`](Self::resume): on all replicas within a second,
     /// and across restarts. Running tasks go on to their end, and pushes are still stored.
     pub fn pause(&self) -> Result<(), Error> {
+        block_on(self.pause_async())
+    }
+
+    /// [`pause`](Self::pause) for async code.
+    pub fn pause_async(&self) -> impl Future<Output = Result<(), Error>> + Send + use<T> {
         self.set_paused(true)
     }
 
     /// Ends a [`pause`](Self::pause).
     pub fn resume(&self) -> Result<(), Error> {
+        block_on(self.resume_async())
+    }
+
+    /// [`resume`](Self::resume) for async code.
+    pub fn resume_async(&self) -> impl Future<Output = Result<(), Error>> + Send + use<T> {
         self.set_paused(false)
     }
 
@@ -166,21 +220,32 @@ impl<T> Queue<T> {
         Ok(self.cancel(&Filter::all().state(State::Dead).id(id))? > 0)
     }
 
-    fn set_paused(&self, is_paused: bool) -> Result<(), Error> {
-        self.call(Mode::Synced, move |tables, queue| tables.set_paused(queue, is_paused))?;
-        block_on(async {
-            self.store.mailbox().notice_change().await;
+    fn set_paused(
+        &self,
+        is_paused: bool,
+    ) -> impl Future<Output = Result<(), Error>> + Send + use<T> {
+        let change =
+            self.call(Mode::Synced, move |tables, queue| tables.set_paused(queue, is_paused));
+        let store = self.store.clone();
+        async move {
+            change.await?;
+            store.mailbox().notice_change().await;
             Ok(())
-        })
+        }
     }
 
-    fn call<R: Send + 'static>(
+    /// The future borrows nothing, so that it can be spawned.
+    fn call<R, F>(
         &self,
         mode: Mode,
-        body: impl Fn(&mut Tables<'_>, &str) -> Result<R, Fault> + Send + 'static,
-    ) -> Result<R, Error> {
-        let queue = Arc::clone(&self.name);
-        block_on(self.store.call(mode, move |tables| body(tables, &queue)))
+        body: F,
+    ) -> impl Future<Output = Result<R, Error>> + Send + use<T, R, F>
+    where
+        R: Send + 'static,
+        F: Fn(&mut Tables<'_>, &str) -> Result<R, Fault> + Send + 'static,
+    {
+        let (store, queue) = (self.store.clone(), Arc::clone(&self.name));
+        async move { store.call(mode, move |tables| body(tables, &queue)).await }
     }
 }
 
@@ -206,6 +271,14 @@ impl Pieces {
     fn new<T>(queue: &Queue<T>, filter: &Filter, searches: Vec<Filter>, change: Change) -> Self {
         let (store, queue) = (queue.store.clone(), Arc::clone(&queue.name));
         Self { store, queue, filter: filter.clone(), searches, change, range: None }
+    }
+
+    async fn total(mut self) -> Result<u64, Error> {
+        let mut total = 0;
+        while let Some(count) = self.next_piece().await? {
+            total += count;
+        }
+        Ok(total)
     }
 
     async fn next_piece(&mut self) -> Result<Option<u64>, Error> {

@@ -83,11 +83,19 @@ impl<T: Serialize> Queue<T> {
     ///
     /// As for [`push`](Self::push).
     pub fn push_all(&self, payloads: impl IntoIterator<Item: Borrow<T>>) -> Result<(), Error> {
-        block_on(
-            self.push_records(
-                payloads.into_iter().map(|payload| encode(payload.borrow())).collect(),
-            ),
-        )
+        block_on(self.push_all_async(payloads))
+    }
+
+    /// [`push_all`](Self::push_all) for async code, in the manner of [`push_async`](Self::push_async).
+    ///
+    /// # Errors
+    ///
+    /// As for [`push`](Self::push).
+    pub fn push_all_async<I: IntoIterator<Item: Borrow<T>>>(
+        &self,
+        payloads: I,
+    ) -> impl Future<Output = Result<(), Error>> + Send + use<T, I> {
+        self.push_records(payloads.into_iter().map(|payload| encode(payload.borrow())).collect())
     }
 
     /// Begins a task that has a due time, a priority or a key, or that is pushed in the application's

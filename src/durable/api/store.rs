@@ -80,7 +80,17 @@ impl Store {
     /// unavailable for 5 s, or if its tables have a newer format. Also in a forked child, if its
     /// parent had the file open.
     pub fn open(address: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::start(Address::parse(address.as_ref())?, Purpose::Creating)
+        block_on(Self::open_async(address))
+    }
+
+    /// [`open`](Self::open) for async code, on any runtime.
+    ///
+    /// # Errors
+    ///
+    /// As for `open`.
+    pub async fn open_async(address: impl AsRef<Path>) -> Result<Self, Error> {
+        let address = Address::parse(address.as_ref())?;
+        Self::start(address, Purpose::Creating).await
     }
 
     /// Opens a store that exists and has the current format. It creates and migrates nothing, so it
@@ -91,10 +101,10 @@ impl Store {
     /// As for [`open`](Self::open). Also if the file is missing, or with [`Error::NotMigrated`] if the
     /// tables are missing or older.
     pub fn open_existing(address: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::start(Address::parse(address.as_ref())?, Purpose::Existing)
+        block_on(Self::start(Address::parse(address.as_ref())?, Purpose::Existing))
     }
 
-    fn start(address: Address, purpose: Purpose) -> Result<Self, Error> {
+    async fn start(address: Address, purpose: Purpose) -> Result<Self, Error> {
         let mailbox = Arc::new(Mailbox::new());
         let (dialect, calls) =
             (address.dialect(), Calls::new(address.clone(), mailbox.clock().clone()));
@@ -113,12 +123,15 @@ impl Store {
             }
         };
         thread::Builder::new().name("pool-store".into()).spawn(run).map_err(Error::unavailable)?;
-        block_on(async { opened.await.map_err(|_| thread_ended())? })?;
-        if let Some(sandbox) = mailbox.clock().sandbox() {
-            sandbox.add_supplier(Arc::<Mailbox>::clone(&mailbox));
-        }
+        // It is made before the wait, so that the thread ends if this future is dropped.
         let (queues, scheduled, consumers) = Default::default();
-        Ok(Self(Arc::new(Shared { mailbox, dialect, calls, queues, scheduled, consumers })))
+        let store =
+            Self(Arc::new(Shared { mailbox, dialect, calls, queues, scheduled, consumers }));
+        opened.await.map_err(|_| thread_ended())??;
+        if let Some(sandbox) = store.mailbox().clock().sandbox() {
+            sandbox.add_supplier(Arc::<Mailbox>::clone(store.mailbox()));
+        }
+        Ok(store)
     }
 
     /// The queue of this name, whose payloads are `T` as JSON. It does not touch the database.
@@ -145,7 +158,17 @@ impl Store {
     ///
     /// If the database is unavailable.
     pub fn queues(&self) -> Result<Vec<String>, Error> {
-        block_on(self.call(Mode::Report, |tables| tables.queues()))
+        block_on(self.queues_async())
+    }
+
+    /// [`queues`](Self::queues) for async code, on any runtime.
+    ///
+    /// # Errors
+    ///
+    /// As for `queues`.
+    pub fn queues_async(&self) -> impl Future<Output = Result<Vec<String>, Error>> + Send + use<> {
+        let store = self.clone();
+        async move { store.call(Mode::Report, |tables| tables.queues()).await }
     }
 
     /// The scripts that make the store's tables in SQLite, for those who run their own migrations.

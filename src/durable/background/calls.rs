@@ -45,6 +45,10 @@ impl Calls {
     ) -> Result<T, Error> {
         let ((reply, answer), asked) = (oneshot::channel(), Instant::now());
         self.send(Box::new(move |connection, outage| {
+            // A health check that times out asks again, and such calls must not pile up.
+            if reply.is_canceled() {
+                return outage;
+            }
             let result = match outage.filter(|_| asked.elapsed() >= PATIENCE) {
                 // It has waited behind a call that failed, and would only wait as long again.
                 Some(outage) => Err(outage),
