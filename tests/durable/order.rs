@@ -102,6 +102,31 @@ on! { [sqlite, postgres]
         assert_eq!(db.receive(&queue, 4).take(7), [1, 2, 3, 4, 5, 6, 7]);
     }
 
+    fn the_next_task_of_a_key_waits_for_older_tasks_that_are_ready(db: &Db) {
+        let queue = db.queue::<u32>();
+        db.app().run(
+            "INSERT INTO pool_factory_inbox (queue, key, payload) VALUES
+             ('jobs', 'a', '1'), ('jobs', 'b', '2'), ('jobs', NULL, '3'), ('jobs', 'a', '4'), ('jobs', 'b', '5')",
+        );
+        assert_eq!(db.receive(&queue, 1).take(5), [1, 2, 3, 4, 5]);
+    }
+
+    fn the_next_task_of_a_key_is_not_claimed_once_the_queue_is_paused(db: &Db) {
+        let (queue, (sender, ran), blocker) = (db.queue(), inbox(), Blocker::new());
+        (1..=2).for_each(|number| queue.task(&number).key("a").push().unwrap());
+        let gate = blocker.clone();
+        let handler = move |number: u32| sender.send(number).map(|()| gate.wait());
+        queue.serve(&db.pool("jobs", 4), handler).unwrap();
+        assert_eq!(ran.next(), 1);
+        // The store is not told, and will hardly have looked when the first task ends.
+        db.app().run("INSERT INTO pool_factory_queues (queue, is_paused) VALUES ('jobs', TRUE)");
+        drop(blocker);
+        ran.assert_quiet();
+        await_counts(&queue, [1, 0, 0]);
+        queue.resume().unwrap();
+        assert_eq!(ran.next(), 2);
+    }
+
     fn a_higher_priority_starts_first(db: &Db) {
         let queue = db.queue();
         for (number, priority) in [(5, Priority::Low), (3, Priority::Normal), (1, Priority::High)] {

@@ -7,13 +7,17 @@ use pool_factory::durable::{Attempt, Filter, Queue};
 
 use crate::fixture::*;
 
-/// The rows and index entries that have been read in the tasks and the inbox. A connection reports its
-/// counts when it ends, so the store must have been dropped.
-fn rows_read(db: &Db, app: &App) -> i64 {
+/// A connection reports its counts when it ends, so the store must have been dropped.
+fn await_statistics(db: &Db, app: &App) {
     db.registry.shutdown_all();
     let stores = "SELECT count(*) FROM pg_stat_activity
                   WHERE datname = current_database() AND application_name = 'pool-factory'";
     eventually("the store has disconnected", || app.number(stores) == 0);
+}
+
+/// The rows and index entries that have been read in the tasks and the inbox.
+fn rows_read(db: &Db, app: &App) -> i64 {
+    await_statistics(db, app);
     let ours = "relname IN ('pool_factory_tasks', 'pool_factory_inbox')";
     app.number(&format!(
         "SELECT (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE {ours})
@@ -95,6 +99,19 @@ on! { [postgres]
         // Without cursors, each admission and each claim reads all the dead entries of its index.
         let walks = rows_read(db, &app) / DEAD;
         assert!(walks < TRIPS, "the dead rows were read {walks} times");
+    }
+
+    fn the_next_task_of_a_key_is_claimed_with_one_write(db: &Db) {
+        const TASKS: usize = 200;
+        let (queue, app) = (db.queue::<u32>(), db.app());
+        app.fill_inbox("queue, key, payload", "'jobs', 'a', '0'", TASKS);
+        db.receive(&queue, 4).take(TASKS);
+        drop(queue);
+
+        await_statistics(db, &app);
+        let updates = "SELECT n_tup_upd FROM pg_stat_user_tables WHERE relname = 'pool_factory_tasks'";
+        let updates = app.number(updates) as usize;
+        assert!((TASKS..TASKS * 3 / 2).contains(&updates), "{updates} rows were updated");
     }
 
     fn pushes_do_not_wait_for_the_count_for_metrics(db: &Db) {

@@ -101,7 +101,7 @@ static SLEEPS: AtomicBool = AtomicBool::new(false);
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 static REACHED_AT: AtomicU64 = AtomicU64::new(0);
 
-/// A number from the environment, for trying other settings of a peer.
+/// A number from the environment, for trying other sizes, or other settings of a peer.
 pub fn setting(name: &str, default: usize) -> usize {
     env::var(name).map_or(default, |value| value.parse().unwrap())
 }
@@ -205,7 +205,9 @@ async fn measure<C: Contestant>(scenario: &str, address: &str) -> Option<f64> {
             fill(&queue, 500_000, 32, Fill::Delayed).await;
             Some(drain(&queue, 20_000, 32, Fill::Ready).await)
         }
-        "run-keyed" if C::HAS_KEYS => Some(drain(&queue, 20_000, 32, Fill::Keyed(1000)).await),
+        "run-keyed" if C::HAS_KEYS => {
+            Some(drain(&queue, 20_000, 32, Fill::Keyed(setting("KEYS", 1000))).await)
+        }
         "run-64k" => Some(drain(&queue, 2000, 64 << 10, Fill::Ready).await),
         "run-async" => Some(drain_async(&queue, 20_000).await),
         "run-sleeping" => Some(drain_async(&queue, 100_000).await),

@@ -69,24 +69,8 @@ impl Claims {
         (owner, may_claim): (i64, bool),
         telemetry: &Telemetry,
     ) -> Result<(), Fault> {
-        self.expect_successors();
-        let mut requests = Vec::new();
-        for (id, limits) in if may_claim { self.plan() } else { Plan::new() } {
-            let Some(feeder) = self.feeders.get_mut(&id) else { continue };
-            let from = feeder.prospects.positions(self.uses_cursors).ready;
-            for level in Level::ALL.into_iter().filter(|level| limits[*level as usize] > 0) {
-                let (from, limit) = (from[level as usize], limits[level as usize]);
-                requests.push((id, Arc::clone(feeder.queue()), level, from, limit));
-            }
-        }
-        let wanted: Vec<_> = (requests.iter())
-            .map(|(_, queue, level, from, limit)| Wanted {
-                queue,
-                level: *level,
-                from: *from,
-                limit: *limit,
-            })
-            .collect();
+        let requests = self.requests(may_claim);
+        let wanted: Vec<_> = requests.iter().map(|(_, wanted)| wanted).collect();
         let (ended, leaving, began) =
             (std::mem::take(&mut self.ended), self.leaving(), Instant::now());
 
@@ -97,7 +81,7 @@ impl Claims {
             connection.transaction(if must_sync { Mode::Synced } else { Mode::Write }, |tables| {
                 let mut queues: Vec<_> = ended.iter().map(|ended| &*ended.queue).collect();
                 queues.dedup();
-                queues.extend(wanted.iter().map(|wanted| wanted.queue));
+                queues.extend(wanted.iter().map(|wanted| &*wanted.queue));
                 if !leaving.is_empty() {
                     queues.extend(self.feeders.values().map(|feeder| &**feeder.queue()));
                 }
@@ -137,12 +121,16 @@ impl Claims {
             }
         }
         let mut claimed = HashMap::<u64, Vec<Claimed>>::new();
-        for (&(id, _, level, _, limit), tasks) in requests.iter().zip(exchanged.claimed) {
+        for (&(id, ref wanted), tasks) in requests.iter().zip(exchanged.claimed) {
             let Some(Feeder { prospects, .. }) = self.feeders.get_mut(&id) else { continue };
-            let has_missed = self.uses_cursors && missed.contains(&(id, level));
-            prospects.ready[level as usize] = tasks.len() == limit || has_missed;
-            if let Some(Claimed { record, .. }) = tasks.last().filter(|_| !has_missed) {
-                prospects.note_claimed(level, Position { time: record.due, id: record.id });
+            let Wanted { level, limit, is_for_successors, .. } = *wanted;
+            // A claim of successors has not looked at the tasks that are ready.
+            if !is_for_successors {
+                let has_missed = self.uses_cursors && missed.contains(&(id, level));
+                prospects.ready[level as usize] = tasks.len() == limit || has_missed;
+                if let Some(Claimed { record, .. }) = tasks.last().filter(|_| !has_missed) {
+                    prospects.note_claimed(level, Position { time: record.due, id: record.id });
+                }
             }
             claimed.entry(id).or_default().extend(tasks);
         }
@@ -150,16 +138,47 @@ impl Claims {
         self.start(connection, claimed)
     }
 
+    /// What the next exchange is to claim, and for which consumer.
+    fn requests(&mut self, may_claim: bool) -> Vec<(u64, Wanted)> {
+        let only_successors = self.expect_successors();
+        let mut requests: Vec<(u64, Wanted)> = Vec::new();
+        for (id, limits) in if may_claim { self.plan() } else { Plan::new() } {
+            let Some(feeder) = self.feeders.get_mut(&id) else { continue };
+            let queue = Arc::clone(feeder.queue());
+            let from = feeder.prospects.positions(self.uses_cursors).ready;
+            let has_key = |ended: &&Ended| ended.record.key.is_some() && ended.queue == queue;
+            let keys = self.ended.iter().filter(has_key).count();
+            for level in Level::ALL.into_iter().filter(|level| limits[*level as usize] > 0) {
+                let (from, limit) = (from[level as usize], limits[level as usize]);
+                // If others are ready, or there is no room for all, the due times must decide.
+                let is_for_successors = only_successors.contains(&(id, level))
+                    && keys <= limit
+                    && !requests.iter().any(|(_, it)| it.is_for_successors && it.queue == queue);
+                feeder.prospects.ready[level as usize] &= !is_for_successors;
+                let queue = Arc::clone(&queue);
+                requests.push((id, Wanted { queue, level, from, limit, is_for_successors }));
+            }
+        }
+        requests
+    }
+
     /// A task that ends may let the next of its key start, and the same transaction can claim that.
-    fn expect_successors(&mut self) {
+    /// Returns the consumers and levels that have nothing else to claim.
+    fn expect_successors(&mut self) -> Vec<(u64, Level)> {
         let keyed = self.ended.iter().filter(|it| it.record.key.is_some() && it.update.is_none());
         let mut levels: Vec<_> = keyed.map(|it| (&it.queue, it.record.level)).collect();
         levels.dedup();
-        for feeder in self.feeders.values_mut() {
+        let mut only_successors = Vec::new();
+        for (id, feeder) in &mut self.feeders {
             for (_, level) in levels.iter().filter(|(queue, _)| **queue == feeder.consumer.queue) {
-                feeder.prospects.ready[*level as usize] = true;
+                let had_ready =
+                    std::mem::replace(&mut feeder.prospects.ready[*level as usize], true);
+                if !had_ready {
+                    only_successors.push((*id, *level));
+                }
             }
         }
+        only_successors
     }
 
     /// Follows up ended claims that have been committed.

@@ -1,6 +1,7 @@
 //! Claiming tasks, and writing how their claims have ended.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Position, Tables};
@@ -11,17 +12,28 @@ use crate::durable::record::{Ended, Level, Record, Update};
 /// A claim returns payloads up to this size at once. Larger ones are fetched as memory allows.
 const SMALL_PAYLOAD: i64 = 4096;
 
-/// What `record` reads.
-const RECORD: &str = "id, coalesce(first_id, id), priority, due, coalesce(created, due),
+/// What `unblocked` reads.
+const PLACE: &str = "priority, due, id";
+
+/// What `record` reads. It begins as `PLACE` does.
+const RECORD: &str = "priority, due, id, coalesce(first_id, id), coalesce(created, due),
     @now - coalesce(created, due), failures, crashes, @now - undecodable_since, key";
 const AFTER_RECORD: usize = 10;
 
+/// What `claimed` reads after the record.
+const PAYLOAD: &str =
+    "octet_length(payload), CASE WHEN octet_length(payload) <= :small THEN payload END";
+const AFTER_PAYLOAD: usize = AFTER_RECORD + 2;
+
 /// A request for the first due tasks of one level of a queue.
-pub(crate) struct Wanted<'a> {
-    pub(crate) queue: &'a str,
+pub(crate) struct Wanted {
+    pub(crate) queue: Arc<str>,
     pub(crate) level: Level,
     pub(crate) from: Position,
     pub(crate) limit: usize,
+    /// It is only for the *successors*, which are next in the lines of the keys whose claims end in the
+    /// same exchange. `limit` has room for all of them, and a queue has at most one such request.
+    pub(crate) is_for_successors: bool,
 }
 
 pub(crate) struct Claimed {
@@ -47,6 +59,14 @@ pub(crate) struct Exchanged<'a> {
     pub(crate) claimed: Vec<Vec<Claimed>>,
 }
 
+/// What the rows of one query in an exchange are. A `request` is an index among the wanted.
+#[derive(Clone, Copy)]
+enum Answer<'a> {
+    Cancelled,
+    Successors { queue: &'a str, request: Option<usize> },
+    Claimed { request: usize },
+}
+
 /// A claim that is ours, or whose owner is gone.
 pub(crate) struct Stray {
     pub(crate) queue: String,
@@ -63,7 +83,7 @@ impl Tables<'_> {
     pub(crate) fn exchange<'a>(
         &mut self,
         ended: &'a [Ended],
-        wanted: &[Wanted<'_>],
+        wanted: &[&Wanted],
         owner: i64,
     ) -> Result<Exchanged<'a>, Fault> {
         let (mut done, mut staying, mut keys) = (Vec::new(), Vec::new(), BTreeMap::new());
@@ -88,75 +108,88 @@ impl Tables<'_> {
             self.put_back(&staying)?;
             queries.push(self.delete_cancelled(&staying_ids));
         }
-        let (first_unblock, queues) = (queries.len(), keys.keys().copied().collect::<Vec<_>>());
-        queries.extend(keys.into_iter().map(|(queue, keys)| self.unblock_query(queue, keys)));
-        let first_claim = queries.len();
-        queries.extend(wanted.iter().map(|wanted| self.claim(wanted, owner)));
+        let mut answers = vec![Answer::Cancelled; queries.len()];
+        for (queue, keys) in keys {
+            let request = wanted.iter().position(|it| it.is_for_successors && *it.queue == *queue);
+            queries.push(self.unblock_query(
+                queue,
+                keys,
+                request.map(|it| (wanted[it].level, owner)),
+            ));
+            answers.push(Answer::Successors { queue, request });
+        }
+        for (request, wanted) in wanted.iter().enumerate().filter(|it| !it.1.is_for_successors) {
+            queries.push(self.claim(wanted, owner));
+            answers.push(Answer::Claimed { request });
+        }
 
         let mut result = Exchanged::default();
         result.claimed.resize_with(wanted.len(), Vec::new);
-        self.database.query_all(&queries, self.dialect.has_server, &mut |index, row| {
-            if index >= first_claim {
-                let (bytes, payload) = (row.int(AFTER_RECORD), row.bytes(AFTER_RECORD + 1));
-                let (record, payload) = (record(row, owner), payload.map(Vec::from));
-                let task = Claimed { record, bytes: bytes as usize, payload };
-                result.claimed[index - first_claim].push(task);
-            } else if index >= first_unblock {
-                result.unblocked.push((queues[index - first_unblock], unblocked(row)));
-            } else {
-                result.cancelled.insert(row.int(0));
-            }
-        })?;
+        self.database.query_all(
+            &queries,
+            self.dialect.has_server,
+            &mut |query, row| match answers[query] {
+                Answer::Cancelled => _ = result.cancelled.insert(row.int(0)),
+                Answer::Successors { request: Some(request), .. } if row.is_true(AFTER_PAYLOAD) => {
+                    result.claimed[request].push(claimed(row, owner));
+                }
+                Answer::Successors { queue, .. } => result.unblocked.push((queue, unblocked(row))),
+                Answer::Claimed { request } => result.claimed[request].push(claimed(row, owner)),
+            },
+        )?;
         for tasks in &mut result.claimed {
             // `RETURNING` promises no order.
             tasks.sort_unstable_by_key(|task| (task.record.due, task.record.id));
         }
         if !self.dialect.has_server {
-            self.mark_claimed(&mut result.claimed, owner)?;
+            let read = result.claimed.iter_mut().zip(wanted).filter(|it| !it.1.is_for_successors);
+            self.mark_claimed(read.map(|(tasks, _)| tasks).collect(), owner)?;
         }
         Ok(result)
     }
 
     /// Without a server this only reads, and `mark_claimed` follows. The two are a third quicker than
     /// one statement with `RETURNING`, and nobody can write in between.
-    fn claim<'a>(&self, wanted: &Wanted<'a>, owner: i64) -> Query<'a> {
+    fn claim<'a>(&self, wanted: &'a Wanted, owner: i64) -> Query<'a> {
         let first = "FROM pool_factory_tasks
             WHERE @is_unclaimed AND queue = :queue AND state = @READY AND priority = :priority
                 AND @ready_from AND due <= @now AND NOT @is_paused
             ORDER BY due, id LIMIT :limit";
-        let payload =
-            "octet_length(payload), CASE WHEN octet_length(payload) <= :small THEN payload END";
         let template = if self.dialect.has_server {
             format!(
-                "UPDATE pool_factory_tasks SET {CLAIM}
+                "UPDATE pool_factory_tasks SET state = @CLAIMED, owner = :owner, {FRESH_CLAIM}
                  WHERE ctid = ANY (ARRAY (SELECT ctid {first} @skip_locked))
-                 RETURNING {RECORD}, {payload}"
+                 RETURNING {RECORD}, {PAYLOAD}"
             )
         } else {
-            format!("SELECT {RECORD}, {payload} {first}")
+            format!("SELECT {RECORD}, {PAYLOAD} {first}")
         };
-        let Wanted { queue, level, from, limit } = *wanted;
+        let Wanted { ref queue, level, from, limit, .. } = *wanted;
         let params = params! {
-            queue: queue, priority: level.priority(), from_time: from.time, from_id: from.id,
+            queue: &**queue, priority: level.priority(), from_time: from.time, from_id: from.id,
             limit: limit as i64, owner: owner, small: SMALL_PAYLOAD,
         };
         self.query(&template, params)
     }
 
-    fn mark_claimed(&mut self, claimed: &mut [Vec<Claimed>], owner: i64) -> Result<(), Fault> {
+    fn mark_claimed(
+        &mut self,
+        mut claimed: Vec<&mut Vec<Claimed>>,
+        owner: i64,
+    ) -> Result<(), Fault> {
         // Two `serve`s of one queue have read the same rows. They go to the first.
         if claimed.len() > 1 {
             let mut seen = HashSet::new();
-            for tasks in claimed.iter_mut() {
+            for tasks in &mut claimed {
                 tasks.retain(|task| seen.insert(task.record.id));
             }
         }
-        let ids: Vec<_> = claimed.iter().flatten().map(|task| task.record.id).collect();
+        let ids: Vec<_> = claimed.into_iter().flatten().map(|task| task.record.id).collect();
         if ids.is_empty() {
             return Ok(());
         }
         self.execute(
-            &format!("UPDATE pool_factory_tasks SET {CLAIM} WHERE @task_in_ids"),
+            &format!("UPDATE pool_factory_tasks SET state = @CLAIMED, owner = :owner, {FRESH_CLAIM} WHERE @task_in_ids"),
             params! { ids: Param::Set(&ids), owner: owner },
         )
     }
@@ -195,17 +228,36 @@ impl Tables<'_> {
         )
     }
 
-    fn unblock_query<'a>(&self, queue: &'a str, mut keys: Vec<&'a [u8]>) -> Query<'a> {
+    /// With `claim`, the tasks of that level are claimed for that owner at once, which saves a write for
+    /// each. The column `AFTER_PAYLOAD` then says which ones were.
+    fn unblock_query<'a>(
+        &self,
+        queue: &'a str,
+        mut keys: Vec<&'a [u8]>,
+        claim: Option<(Level, i64)>,
+    ) -> Query<'a> {
         keys.sort_unstable();
         keys.dedup();
-        self.query(
-            "UPDATE pool_factory_tasks SET state = @READY @from_lists
-             WHERE @address = (SELECT @address FROM pool_factory_tasks
-                               WHERE queue = :queue AND @key_is ORDER BY key, state, id LIMIT 1)
-                 AND (state = @BLOCKED) IS TRUE
-             RETURNING priority, due, id",
-            params! { queue: queue, key: Param::texts(keys.into_iter()) },
-        )
+        let mut params = params! { queue: queue, key: Param::texts(keys.into_iter()) };
+        let is_next = "@address = (SELECT @address FROM pool_factory_tasks
+                                   WHERE queue = :queue AND @key_is ORDER BY key, state, id LIMIT 1)
+            AND (state = @BLOCKED) IS TRUE";
+        let Some((level, owner)) = claim else {
+            let template = format!(
+                "UPDATE pool_factory_tasks SET state = @READY @from_lists WHERE {is_next}
+                 RETURNING {PLACE}"
+            );
+            return self.query(&template, params);
+        };
+        let may_start = "priority = :priority AND due <= @now AND NOT @is_paused";
+        let template = format!(
+            "UPDATE pool_factory_tasks SET state = CASE WHEN {may_start} THEN @CLAIMED ELSE @READY END,
+                 owner = CASE WHEN {may_start} THEN :owner ELSE @nobody END, {FRESH_CLAIM}
+             @from_lists WHERE {is_next}
+             RETURNING {RECORD}, {PAYLOAD}, CAST(state = @CLAIMED AS integer)"
+        );
+        params.extend(params! { priority: level.priority(), owner: owner, small: SMALL_PAYLOAD });
+        self.query(&template, params)
     }
 
     /// Makes the first blocked task of each key ready, unless the key has one that is further along.
@@ -217,7 +269,7 @@ impl Tables<'_> {
     ) -> Result<Vec<Unblocked>, Fault> {
         let mut tasks = Vec::new();
         if !keys.is_empty() {
-            let query = self.unblock_query(queue, keys);
+            let query = self.unblock_query(queue, keys, None);
             self.database.query_all(&[query], true, &mut |_, row| tasks.push(unblocked(row)))?;
         }
         Ok(tasks)
@@ -281,16 +333,22 @@ impl Tables<'_> {
     }
 }
 
-const CLAIM: &str = "state = @CLAIMED, owner = :owner, claimed = @now,
-    created = coalesce(created, due), peer_crashes = 0, is_leaving = FALSE";
+/// What a claim writes besides the state and the owner. None of it matters to a task that waits.
+const FRESH_CLAIM: &str =
+    "claimed = @now, created = coalesce(created, due), peer_crashes = 0, is_leaving = FALSE";
+
+fn claimed(row: &dyn Row, owner: i64) -> Claimed {
+    let (bytes, payload) = (row.int(AFTER_RECORD) as usize, row.bytes(AFTER_RECORD + 1));
+    Claimed { record: record(row, owner), bytes, payload: payload.map(Vec::from) }
+}
 
 fn record(row: &dyn Row, owner: i64) -> Record {
     Record {
-        id: row.int(0),
-        task_id: row.int(1),
+        level: Level::of(row.int(0)),
+        due: row.int(1),
+        id: row.int(2),
+        task_id: row.int(3),
         owner,
-        level: Level::of(row.int(2)),
-        due: row.int(3),
         created: row.int(4),
         age: row.duration(5).unwrap_or_default(),
         failures: row.int(6),
