@@ -3,6 +3,8 @@
 //! ```text
 //! inbox ──> blocked behind its key ──> ready ──> claimed ──> deleted, ready again, or dead
 //! ```
+//!
+//! A task skips each of the first three states if it has no reason to wait there.
 
 use std::sync::Arc;
 use std::time::Duration;

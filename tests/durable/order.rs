@@ -127,6 +127,29 @@ on! { [sqlite, postgres]
         assert_eq!(ran.next(), 2);
     }
 
+    fn a_line_that_is_longer_than_one_admission_keeps_its_order(db: &Db) {
+        let queue = db.queue::<u32>();
+        db.app().fill_inbox("queue, key, payload", "'jobs', CAST(n % 50 AS text), CAST(n AS text)", 2500);
+        let mut last = HashMap::new();
+        for number in db.receive(&queue, 4).take(2500) {
+            assert_eq!(last.insert(number % 50, number), number.checked_sub(50).filter(|it| *it > 0));
+        }
+    }
+
+    fn a_push_mends_a_line_whose_first_task_was_deleted_by_hand(db: &Db) {
+        let (queue, (sender, ran)) = (db.queue().retry([HOUR]), inbox());
+        (1..=2).for_each(|number| queue.task(&number).key("a").push().unwrap());
+        let handler = move |number: u32| {
+            sender.send(number).unwrap();
+            if number == 1 { Err("no") } else { OK }
+        };
+        queue.serve(&db.pool("jobs", 4), handler).unwrap();
+        eventually("the first has failed", || queue.stats().unwrap().retrying == 1);
+        db.app().run("DELETE FROM pool_factory_tasks WHERE payload = '1'");
+        queue.task(&3).key("a").push().unwrap();
+        assert_eq!(ran.take(3), [1, 2, 3]);
+    }
+
     fn a_higher_priority_starts_first(db: &Db) {
         let queue = db.queue();
         for (number, priority) in [(5, Priority::Low), (3, Priority::Normal), (1, Priority::High)] {

@@ -101,17 +101,18 @@ on! { [postgres]
         assert!(walks < TRIPS, "the dead rows were read {walks} times");
     }
 
-    fn the_next_task_of_a_key_is_claimed_with_one_write(db: &Db) {
-        const TASKS: usize = 200;
+    fn the_first_and_the_next_task_of_a_key_are_each_claimed_with_one_write(db: &Db) {
+        const TASKS: usize = 400;
         let (queue, app) = (db.queue::<u32>(), db.app());
-        app.fill_inbox("queue, key, payload", "'jobs', 'a', '0'", TASKS);
+        app.fill_inbox("queue, key, payload", "'jobs', 'one line', '0'", TASKS / 2);
+        app.fill_inbox("queue, key, payload", "'jobs', n, '0'", TASKS / 2);
         db.receive(&queue, 4).take(TASKS);
         drop(queue);
 
         await_statistics(db, &app);
         let updates = "SELECT n_tup_upd FROM pg_stat_user_tables WHERE relname = 'pool_factory_tasks'";
         let updates = app.number(updates) as usize;
-        assert!((TASKS..TASKS * 3 / 2).contains(&updates), "{updates} rows were updated");
+        assert!((TASKS..TASKS * 5 / 4).contains(&updates), "{updates} rows were updated");
     }
 
     fn pushes_do_not_wait_for_the_count_for_metrics(db: &Db) {

@@ -12,7 +12,7 @@ use super::prospects::Prospects;
 use super::twins;
 use crate::durable::error::Fault;
 use crate::durable::record::Level;
-use crate::durable::tables::inbox::{Arrival, Arrivals};
+use crate::durable::tables::inbox::{Admitted, Arrival, Arrivals};
 use crate::durable::tables::{Position, Tables};
 
 /// The most rows, and about the most bytes, that one transaction moves in their order.
@@ -60,19 +60,17 @@ pub(super) fn admit(
     }
     let merged = twins::merge(tables, queue, unique_keys, newest)?;
     batch.retain(|arrival| merged.may_admit(arrival));
-    if !batch.is_empty() {
-        let (keeping, renumbered) = choose_ids(&batch);
-        tables.admit(&keeping, &renumbered)?;
+    let admitted = choose_ids(&batch);
+    let mut keys: Vec<_> = merged.changed_keys().collect();
+    // The line that made a row need a new id may have emptied before we had the queue's lock. And if
+    // there is time, this mends a line whose first task somebody has deleted by hand.
+    if !admitted.renumbered.is_empty() || !has_backlog {
+        keys.extend(batch.iter().filter_map(|arrival| arrival.key.as_deref()));
     }
-    let keys = batch.iter().filter_map(|arrival| arrival.key.as_deref());
-    for task in tables.unblock(queue, keys.chain(merged.changed_keys()).collect())? {
+    for task in tables.admit(queue, &admitted, keys)? {
         prospects.note_ready(task.level, task.position);
     }
 
-    for arrival in batch.iter().filter(|arrival| arrival.key.is_none()) {
-        let Position { time, id } = arrival.position;
-        prospects.note_ready(arrival.level, Position { time: time.max(arrival.created), id });
-    }
     for (range, position) in last.into_iter().enumerate() {
         if let Some(position) = position.filter(|_| merged.is_complete()) {
             prospects.note_admitted(range, position);
@@ -141,22 +139,23 @@ fn add_urgent(tables: &mut Tables<'_>, queue: &str, batch: &mut Vec<Arrival>) ->
     Ok(())
 }
 
-/// The rows that can keep their ids, and those that must be renumbered.
-fn choose_ids(batch: &[Arrival]) -> (Vec<i64>, Vec<i64>) {
-    let (mut keeping, mut renumbered, mut last_ids) = (Vec::new(), Vec::new(), HashMap::new());
-    for Arrival { position: Position { id, .. }, key, last_blocked, .. } in batch {
+/// Finds the rows that can keep their ids, and those that must be renumbered.
+fn choose_ids(batch: &[Arrival]) -> Admitted {
+    let (mut admitted, mut last_ids) = (Admitted::default(), HashMap::new());
+    for &Arrival { position: Position { id, .. }, ref key, last_blocked, .. } in batch {
         let Some(key) = key else {
-            keeping.push(*id);
+            admitted.leading.push(id);
             continue;
         };
-        let last = last_ids.entry(key).or_insert(*last_blocked);
-        if *id > *last {
-            keeping.push(*id);
-            *last = *id;
+        let earlier = last_ids.insert(key, id);
+        if id <= earlier.unwrap_or(last_blocked) {
+            admitted.renumbered.push(id);
+            last_ids.insert(key, i64::MAX);
+        } else if earlier.is_some() {
+            admitted.following.push(id);
         } else {
-            renumbered.push(*id);
-            *last = i64::MAX;
+            admitted.leading.push(id);
         }
     }
-    (keeping, renumbered)
+    admitted
 }

@@ -13,7 +13,9 @@ use crate::durable::record::{Ended, Level, Record, Update};
 const SMALL_PAYLOAD: i64 = 4096;
 
 /// What `unblocked` reads.
-const PLACE: &str = "priority, due, id";
+pub(super) const PLACE: &str = "priority, due, id";
+pub(super) const AFTER_PLACE: usize = 3;
+pub(super) const IS_READY: &str = "CAST(state = @READY AS integer)";
 
 /// What `record` reads. It begins as `PLACE` does.
 const RECORD: &str = "priority, due, id, coalesce(first_id, id), coalesce(created, due),
@@ -130,7 +132,9 @@ impl Tables<'_> {
             self.dialect.has_server,
             &mut |query, row| match answers[query] {
                 Answer::Cancelled => _ = result.cancelled.insert(row.int(0)),
-                Answer::Successors { request: Some(request), .. } if row.is_true(AFTER_PAYLOAD) => {
+                Answer::Successors { request: Some(request), .. }
+                    if !row.is_true(AFTER_PAYLOAD) =>
+                {
                     result.claimed[request].push(claimed(row, owner));
                 }
                 Answer::Successors { queue, .. } => result.unblocked.push((queue, unblocked(row))),
@@ -229,8 +233,8 @@ impl Tables<'_> {
     }
 
     /// With `claim`, the tasks of that level are claimed for that owner at once, which saves a write for
-    /// each. The column `AFTER_PAYLOAD` then says which ones were.
-    fn unblock_query<'a>(
+    /// each. The column `AFTER_PAYLOAD` is then true of the others.
+    pub(super) fn unblock_query<'a>(
         &self,
         queue: &'a str,
         mut keys: Vec<&'a [u8]>,
@@ -245,7 +249,7 @@ impl Tables<'_> {
         let Some((level, owner)) = claim else {
             let template = format!(
                 "UPDATE pool_factory_tasks SET state = @READY @from_lists WHERE {is_next}
-                 RETURNING {PLACE}"
+                 RETURNING {PLACE}, {IS_READY}"
             );
             return self.query(&template, params);
         };
@@ -254,7 +258,7 @@ impl Tables<'_> {
             "UPDATE pool_factory_tasks SET state = CASE WHEN {may_start} THEN @CLAIMED ELSE @READY END,
                  owner = CASE WHEN {may_start} THEN :owner ELSE @nobody END, {FRESH_CLAIM}
              @from_lists WHERE {is_next}
-             RETURNING {RECORD}, {PAYLOAD}, CAST(state = @CLAIMED AS integer)"
+             RETURNING {RECORD}, {PAYLOAD}, {IS_READY}"
         );
         params.extend(params! { priority: level.priority(), owner: owner, small: SMALL_PAYLOAD });
         self.query(&template, params)
@@ -262,17 +266,12 @@ impl Tables<'_> {
 
     /// Makes the first blocked task of each key ready, unless the key has one that is further along.
     /// It ends the transaction.
-    pub(crate) fn unblock(
-        &mut self,
-        queue: &str,
-        keys: Vec<&[u8]>,
-    ) -> Result<Vec<Unblocked>, Fault> {
-        let mut tasks = Vec::new();
-        if !keys.is_empty() {
-            let query = self.unblock_query(queue, keys, None);
-            self.database.query_all(&[query], true, &mut |_, row| tasks.push(unblocked(row)))?;
+    pub(crate) fn unblock(&mut self, queue: &str, keys: Vec<&[u8]>) -> Result<(), Fault> {
+        if keys.is_empty() {
+            return Ok(());
         }
-        Ok(tasks)
+        let query = self.unblock_query(queue, keys, None);
+        self.database.query_all(&[query], true, &mut |_, _| ())
     }
 
     pub(crate) fn payloads(&mut self, ids: &[i64]) -> Result<Vec<(i64, Vec<u8>)>, Fault> {
@@ -358,7 +357,7 @@ fn record(row: &dyn Row, owner: i64) -> Record {
     }
 }
 
-fn unblocked(row: &dyn Row) -> Unblocked {
+pub(super) fn unblocked(row: &dyn Row) -> Unblocked {
     Unblocked {
         level: Level::of(row.int(0)),
         position: Position { time: row.int(1), id: row.int(2) },

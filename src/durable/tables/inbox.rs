@@ -1,5 +1,6 @@
 //! Reading the inbox, merging its twins, and moving its rows to the tasks.
 
+use super::claims::{AFTER_PLACE, IS_READY, PLACE, Unblocked, unblocked};
 use super::outlook::{DUE_IN_INBOX, inbox_range};
 use super::{Position, Tables};
 use crate::durable::database::{Param, Row};
@@ -44,6 +45,17 @@ pub(crate) struct Arrivals {
     pub(crate) unmerged: Vec<Vec<u8>>,
     /// No row above has a higher id.
     pub(crate) newest: i64,
+}
+
+/// The ids of the rows that leave the inbox together.
+#[derive(Default)]
+pub(crate) struct Admitted {
+    /// They have no key, or are the first of it here. Each is ready unless its key has a line.
+    pub(crate) leading: Vec<i64>,
+    /// They are blocked behind one of those.
+    pub(crate) following: Vec<i64>,
+    /// They are blocked too, and get new ids, in this order.
+    pub(crate) renumbered: Vec<i64>,
 }
 
 /// A task of a unique key that a newer one may replace.
@@ -210,34 +222,60 @@ impl Tables<'_> {
         Ok(())
     }
 
-    /// Moves rows from the inbox to the tasks. Those that are `renumbered` get new ids, in this order.
-    /// Those with a key start as blocked.
-    pub(crate) fn admit(&mut self, keeping: &[i64], renumbered: &[i64]) -> Result<(), Fault> {
-        let columns = "queue, key, is_unique, priority, state, created, claimed, due, payload";
-        let values = "id, queue, key, is_unique, coalesce(priority, 0),
-            CASE WHEN key IS NULL THEN @READY ELSE @BLOCKED END, created, created,
-            @least(@arrival_due, @now), payload FROM pool_factory_inbox";
-        if !keeping.is_empty() {
-            self.execute(
-                &format!(
-                    "INSERT INTO pool_factory_tasks (id, {columns}) @with_own_id
-                     SELECT {values} WHERE @arrival_in_ids"
-                ),
-                params! { ids: Param::Set(keeping) },
-            )?;
+    /// Moves rows from the inbox to the tasks, unblocks the lines of `keys`, and ends the transaction.
+    /// Returns the tasks that have become ready.
+    pub(crate) fn admit(
+        &mut self,
+        queue: &str,
+        Admitted { leading, following, renumbered }: &Admitted,
+        keys: Vec<&[u8]>,
+    ) -> Result<Vec<Unblocked>, Fault> {
+        let insert = |id: &str, state: &str, rows: &str| {
+            format!(
+                "INSERT INTO pool_factory_tasks
+                     ({id}, queue, key, is_unique, priority, state, created, claimed, due, payload)
+                 @with_own_id SELECT id, queue, key, is_unique, coalesce(priority, 0), {state},
+                     created, created, @least(@arrival_due, @now), payload
+                 FROM pool_factory_inbox {rows}"
+            )
+        };
+        let mut queries = Vec::new();
+        if !leading.is_empty() {
+            let state = "CASE WHEN key IS NOT NULL AND (
+                    SELECT task.state FROM pool_factory_tasks AS task
+                    WHERE task.queue = :queue
+                        AND task.key >= pool_factory_inbox.key AND task.key <= pool_factory_inbox.key
+                    ORDER BY task.key, task.state, task.id LIMIT 1) <> @DEAD
+                THEN @BLOCKED ELSE @READY END";
+            let rows = format!("WHERE @arrival_in_ids RETURNING {PLACE}, {IS_READY}");
+            let params = params! { queue: queue, ids: Param::Set(leading) };
+            queries.push(self.query(&insert("id", state, &rows), params));
+        }
+        if !following.is_empty() {
+            let template = insert("id", "@BLOCKED", "WHERE @arrival_in_ids");
+            queries.push(self.query(&template, params! { ids: Param::Set(following) }));
         }
         if !renumbered.is_empty() {
-            self.execute(
-                &format!(
-                    "INSERT INTO pool_factory_tasks (first_id, {columns})
-                     SELECT {values} @and_lists WHERE pool_factory_inbox.@arrival_has_id"
-                ),
-                params! { id: Param::ints(renumbered.iter().copied()) },
-            )?;
+            let rows = "@and_lists WHERE pool_factory_inbox.@arrival_has_id";
+            let params = params! { id: Param::ints(renumbered.iter().copied()) };
+            queries.push(self.query(&insert("first_id", "@BLOCKED", rows), params));
         }
-        let ids = [keeping, renumbered].concat();
-        let delete = "DELETE FROM pool_factory_inbox WHERE @arrival_in_ids";
-        self.execute(delete, params! { ids: Param::Set(&ids) })
+        let ids = [&leading[..], following, renumbered].concat();
+        if !ids.is_empty() {
+            let delete = "DELETE FROM pool_factory_inbox WHERE @arrival_in_ids";
+            queries.push(self.query(delete, params! { ids: Param::Set(&ids) }));
+        }
+        if !keys.is_empty() {
+            queries.push(self.unblock_query(queue, keys, None));
+        }
+
+        let mut ready = Vec::new();
+        self.database.query_all(&queries, true, &mut |_, row| {
+            if row.is_true(AFTER_PLACE) {
+                ready.push(unblocked(row));
+            }
+        })?;
+        Ok(ready)
     }
 }
 

@@ -92,6 +92,6 @@ impl Tables<'_> {
 
     fn finish_mending(&mut self, queue: &str, keys: &[Option<Vec<u8>>]) -> Result<(), Fault> {
         self.announce(&[queue])?;
-        self.unblock(queue, keys.iter().filter_map(Option::as_deref).collect()).map(drop)
+        self.unblock(queue, keys.iter().filter_map(Option::as_deref).collect())
     }
 }
