@@ -143,6 +143,24 @@ on! { [sqlite, postgres]
         });
     }
 
+    fn a_slow_async_handler_is_not_taken_for_hung_while_it_makes_progress(db: &Db) {
+        on_one_thread(async {
+            let (sandbox, queue) = (Sandbox::new(), db.queue::<u32>().retry([]).timeout(MINUTE));
+            let handler = |_, _| async {
+                // Each of the two steps takes longer than a handler may be idle.
+                std::thread::sleep(ms(900));
+                for _ in 0..90 {
+                    tokio::time::sleep(ms(10)).await;
+                }
+                OK
+            };
+            queue.serve_async(&PoolFactory::get("jobs"), handler).unwrap();
+            queue.push_async(&1).await.unwrap();
+            sandbox.advance_async(HOUR).await;
+            assert_eq!(counts(&queue), [0, 0, 0]);
+        });
+    }
+
     fn an_async_handler_that_hangs_times_out_by_the_clock(db: &Db) {
         on_one_thread(async {
             let sandbox = Sandbox::new();

@@ -18,10 +18,6 @@ use crate::sync::{earliest, has_passed};
 /// A claim that has not started after this long goes back, so that another replica can have it.
 const START_WITHIN: Duration = Duration::from_millis(500);
 
-/// A sandbox cannot tell an async handler that is at work from one that hangs. After this long, one
-/// that has a timeout is taken to wait for it.
-const SEEMS_TO_HANG: Duration = Duration::from_millis(750);
-
 struct Held {
     ticket: Arc<Ticket>,
     bytes: usize,
@@ -266,9 +262,7 @@ impl Feeder {
     /// Whether a sandbox has to wait for one of its async handlers. The pool tells of blocking ones.
     pub(super) fn keeps_sandbox_busy(&self) -> bool {
         let has_timeout = self.consumer.timeouts.is_some();
-        let waits_for_clock = |held: &Held| {
-            has_timeout && held.claimed_at.elapsed() >= SEEMS_TO_HANG && !held.ticket.is_stopping()
-        };
+        let waits_for_clock = |held: &Held| has_timeout && held.ticket.seems_to_hang();
         self.consumer.is_async() && !self.held.values().all(waits_for_clock)
     }
 }

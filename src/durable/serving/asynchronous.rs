@@ -101,7 +101,7 @@ async fn run<F: Future<Output = Result<(), Failure>>>(
     let result = poll_fn(|cx| {
         let running = future.as_mut().as_pin_mut().expect("it is dropped after the last poll");
         if !token.is_cancelled()
-            && let Poll::Ready(result) = claim.enter(|| Ok(running.poll(cx)))?
+            && let Poll::Ready(result) = claim.poll(|| running.poll(cx))?
         {
             return Poll::Ready(result);
         }

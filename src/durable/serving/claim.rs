@@ -92,6 +92,12 @@ impl Claim {
         self.ticket.wish(|wishes| wishes.stop = Some(Stop::Revoked));
     }
 
+    /// [`enter`](Self::enter), for one poll of an async handler.
+    #[cfg(feature = "tokio")]
+    pub(super) fn poll<R>(&self, poll: impl FnOnce() -> R) -> Result<R, Failure> {
+        self.ticket.note_poll(|| self.enter(|| Ok(poll())))
+    }
+
     /// Runs a piece of the application's code as a part of this attempt.
     pub(super) fn enter<R>(&self, code: impl FnOnce() -> Result<R, Failure>) -> Result<R, Failure> {
         #[cfg(feature = "tracing")]

@@ -1,7 +1,7 @@
 //! What the store's thread, the handler and the timer share about one claimed task.
 
 use std::sync::atomic::{AtomicU8, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::clock::Time;
 use crate::durable::clock::Clock;
@@ -14,6 +14,10 @@ use crate::sync::Mutex;
 const WAITING: u8 = 0;
 const STARTED: u8 = 1;
 const WITHDRAWN: u8 = 2;
+
+/// A sandbox cannot tell an async handler that waits for an answer from one that hangs. One that has
+/// not been polled for this long is taken to hang.
+const SEEMS_TO_HANG: Duration = Duration::from_millis(750);
 
 pub(crate) struct Ticket {
     pub(crate) record: Record,
@@ -44,6 +48,8 @@ struct Notes {
     wishes: Wishes,
     /// There from the launch until it is used.
     stopper: Option<Stopper>,
+    /// When an async handler's last poll ended. `None` before the first, and during each.
+    idle_since: Option<Instant>,
 }
 
 impl Ticket {
@@ -74,8 +80,18 @@ impl Ticket {
         self.stage.load(Ordering::Acquire) == WAITING
     }
 
-    pub(crate) fn is_stopping(&self) -> bool {
-        self.wishes().stop.is_some()
+    /// Notes for how long the handler has had nothing to do.
+    #[cfg(feature = "tokio")]
+    pub(super) fn note_poll<R>(&self, poll: impl FnOnce() -> R) -> R {
+        self.notes.lock().idle_since = None;
+        let result = poll();
+        self.notes.lock().idle_since = Some(Instant::now());
+        result
+    }
+
+    pub(crate) fn seems_to_hang(&self) -> bool {
+        let Notes { wishes, idle_since, .. } = *self.notes.lock();
+        wishes.stop.is_none() && idle_since.is_some_and(|since| since.elapsed() >= SEEMS_TO_HANG)
     }
 
     pub(super) fn wishes(&self) -> Wishes {
