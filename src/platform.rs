@@ -37,6 +37,9 @@ pub(crate) const LOOKS_PER_CLOCK_READ: u32 = 8;
 /// How many tasks a worker times together, to learn whether they are tiny.
 pub(crate) const TASKS_IN_WINDOW: u32 = 64;
 
+/// How many windows of tiny tasks make a pool leave its queue to one worker.
+pub(crate) const WINDOWS_BEFORE_SOLO: u32 = 32;
+
 /// Declares a thread-local with a constant initial value.
 macro_rules! local {
     ($(#[$doc:meta])* static $name:ident: $type:ty = $value:expr;) => {

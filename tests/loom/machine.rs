@@ -13,6 +13,11 @@ const STACK: usize = 1 << 14;
 pub(crate) struct Machine {
     /// Whether it has the cores on which spinning pays.
     pub(crate) can_spin: bool,
+    /// Whether tasks take no time, so that a pool has a solo worker after its first task.
+    pub(crate) has_tiny_tasks: bool,
+    /// Whether a sleep with a limit may end at any moment. If not, it lasts until the sleeper is
+    /// woken, so that no limit can hide a lost wake-up.
+    pub(crate) naps_end: bool,
     /// How many spare threads it grants. Loom has room for four threads in all.
     pub(crate) spare_threads: usize,
     /// How many threads it grants to pools, if there is a limit.

@@ -8,13 +8,15 @@ use crate::machine::{self, Machine};
 
 pub(crate) const LOOKS_PER_CLOCK_READ: u32 = 1;
 pub(crate) const TASKS_IN_WINDOW: u32 = 1;
+pub(crate) const WINDOWS_BEFORE_SOLO: u32 = 1;
 
 pub(crate) fn can_spin() -> bool {
     Machine::current().can_spin
 }
 
 pub(crate) fn nanos() -> u64 {
-    machine::pass(Duration::from_micros(1)).as_nanos() as u64
+    let tick = if Machine::current().has_tiny_tasks { 1 } else { 1_000 };
+    machine::pass(Duration::from_nanos(tick)).as_nanos() as u64
 }
 
 /// It outlasts any spin, so a spinning thread looks twice and gives up.
@@ -213,10 +215,13 @@ impl Parker {
         }
     }
 
-    /// It lasts until the sleeper is woken, so that no limit can hide a lost wake-up.
     pub(crate) fn park_deadline(&self, _: Instant) -> bool {
-        self.park();
-        true
+        if !Machine::current().naps_end {
+            self.park();
+            return true;
+        }
+        thread::sleep(Duration::from_micros(100));
+        std::mem::take(&mut *self.0.0.is_given.lock().unwrap())
     }
 }
 

@@ -10,12 +10,20 @@
 //!
 //! The rule cannot be kept if nobody sleeps and a thread has been refused. The tasks then wait for a
 //! worker to end its task, or for the next upkeep, which tries again.
+//!
+//! # The solo worker
+//!
+//! One worker gets through tiny tasks faster than two that share a lock. So a pool that has run many
+//! leaves its queue to one *solo* worker. In case that meets a long task, one sleeper is the *watcher*, and
+//! takes only short naps. It stands for the searcher in the rule above: it ends the solo after a nap in
+//! which the solo worker has not finished a window of tasks, or has used up the credit.
 
 use std::sync::Arc;
 
 use slab::Slab;
 
 use crate::backend::PoolThread;
+use crate::platform::WINDOWS_BEFORE_SOLO;
 use crate::sync::{Parker, Unparker};
 
 /// The most threads beyond its limit that a pool starts for tasks that wait for the pool itself.
@@ -74,6 +82,14 @@ pub(crate) struct Size {
 }
 
 pub(crate) struct Workers {
+    /// Every worker reads this for each task, so it is kept away from what changes often.
+    solo: Option<usize>,
+    watcher: Option<usize>,
+    /// Windows of tiny tasks, less a penalty for each other window. A solo that meets a long task costs
+    /// up to two naps, so the pool must first have gained as much.
+    credit: u32,
+    /// A window has ended since the watcher last looked, and has left enough credit.
+    has_progress: bool,
     size: Size,
     all: Slab<Worker>,
     /// How many have each `Role`, and each `Source`.
@@ -105,6 +121,10 @@ pub(crate) struct Workers {
 impl Workers {
     pub(crate) fn new(size: Size) -> Self {
         Self {
+            solo: None,
+            watcher: None,
+            credit: 0,
+            has_progress: false,
             size,
             all: Slab::new(),
             in_role: [0; 4],
@@ -204,8 +224,13 @@ impl Workers {
     /// How many searchers are enough, however many tasks are ready.
     #[inline]
     fn enough_searchers(&self) -> usize {
-        // More than the cores could not all run, and each that finds a task calls the next.
-        if self.has_spinner { 0 } else { self.size.cores }
+        match (self.solo, self.watcher) {
+            _ if self.has_spinner => 0,
+            (Some(_), Some(_)) => 0,
+            (Some(_), None) => 1,
+            // More could not all run, and each that finds a task calls the next.
+            (None, _) => self.size.cores,
+        }
     }
 
     /// Workers that were borrowed before an adopted pool shrank. They may never get a thread.
@@ -267,6 +292,7 @@ impl Workers {
 
     pub(crate) fn remove(&mut self, index: usize) {
         self.set_role(index, Role::Working);
+        self.solo.take_if(|solo| *solo == index);
         let worker = self.all.remove(index);
         self.in_role[Role::Working as usize] -= 1;
         self.from_source[worker.source as usize] -= 1;
@@ -307,10 +333,12 @@ impl Workers {
         self.in_role[old as usize] -= 1;
         self.in_role[role as usize] += 1;
         if role == Role::Asleep {
+            self.solo.take_if(|solo| *solo == index);
             self.asleep.push(index);
         } else if old == Role::Asleep {
             let position = self.asleep.iter().rposition(|&sleeper| sleeper == index);
             self.asleep.remove(position.expect("every sleeper is listed"));
+            self.watcher.take_if(|watcher| *watcher == index);
         }
     }
 
@@ -336,5 +364,41 @@ impl Workers {
 
     pub(crate) fn set_spinner(&mut self, has_spinner: bool) {
         self.has_spinner = has_spinner;
+    }
+
+    #[inline]
+    pub(crate) fn is_left_to_another(&self, index: usize) -> bool {
+        self.solo.is_some_and(|solo| solo != index)
+    }
+
+    /// Makes this worker the solo worker, if there should be one.
+    #[inline]
+    pub(crate) fn offer_solo(&mut self, index: usize) {
+        if self.solo.is_none() && self.credit >= WINDOWS_BEFORE_SOLO {
+            self.solo = Some(index);
+        }
+    }
+
+    /// This may begin a solo but ends none. So it calls for no searcher, and the main lock is enough.
+    pub(crate) fn note_window(&mut self, index: usize, were_tiny: bool) {
+        if were_tiny {
+            self.credit = (self.credit + 1).min(2 * WINDOWS_BEFORE_SOLO);
+            self.offer_solo(index);
+        } else {
+            self.credit = self.credit.saturating_sub(WINDOWS_BEFORE_SOLO.div_ceil(2));
+        }
+        self.has_progress = self.credit >= WINDOWS_BEFORE_SOLO;
+    }
+
+    /// Makes this sleeper the watcher, if one is needed. True if it is the watcher.
+    pub(crate) fn watch(&mut self, index: usize) -> bool {
+        self.solo.is_some() && *self.watcher.get_or_insert(index) == index
+    }
+
+    /// For a worker that has slept. If it is the watcher, it may end the solo.
+    pub(crate) fn check_solo(&mut self, index: usize) {
+        if self.watcher == Some(index) && !std::mem::take(&mut self.has_progress) {
+            (self.solo, self.credit) = (None, 0);
+        }
     }
 }

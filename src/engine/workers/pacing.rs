@@ -17,7 +17,7 @@ pub(super) enum Weight {
 
 impl Weight {
     /// A task that takes less than this, with the pool's own part, is *tiny*: a read of the clock
-    /// would add much to its cost.
+    /// would add much to its cost, and so would a second worker at the lock.
     #[inline(always)]
     const fn tiny_nanos(self) -> u32 {
         match self {
@@ -28,8 +28,7 @@ impl Weight {
     }
 }
 
-/// Times a worker's tasks, a window of them at a time, so that it can read the clock less often
-/// while they are tiny.
+/// Times a worker's tasks, a window of them at a time, to learn whether they are tiny.
 pub(super) struct Window {
     began: Time,
     tasks: u32,
@@ -43,21 +42,20 @@ impl Window {
         Self { began: Time::now(), tasks: 0, budget: 0, were_tiny: false }
     }
 
-    /// Counts a task. At the end of a window, notes whether its tasks were tiny.
+    /// Counts a task. At the end of a window, says whether its tasks were tiny.
     #[inline(always)]
-    pub(super) fn count_task(&mut self, weight: Weight) {
+    pub(super) fn count_task(&mut self, weight: Weight) -> Option<bool> {
         self.budget += weight.tiny_nanos();
         self.tasks += 1;
-        if self.tasks == TASKS_IN_WINDOW {
-            self.close();
-        }
+        if self.tasks == TASKS_IN_WINDOW { Some(self.close()) } else { None }
     }
 
     #[cold]
-    fn close(&mut self) {
+    fn close(&mut self) -> bool {
         let (began, budget) = (self.began, Duration::from_nanos(self.budget.into()));
         self.restart();
         self.were_tiny = self.began.since(began) < budget;
+        self.were_tiny
     }
 
     /// Tiny tasks share one read of the clock for each window.

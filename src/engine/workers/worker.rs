@@ -25,6 +25,9 @@ use crate::job::{Awaited, Ran, SlotId};
 use crate::ledger::{Ending, Entry};
 use crate::sync::{HotGuard, Parker, Spinner, after, park, spin_until};
 
+/// How long the watcher sleeps between two looks at the solo worker.
+const NAP: Duration = Duration::from_micros(100);
+
 /// How long a worker stays awake for the next task: about what going to sleep would cost.
 const SPIN: Duration = Duration::from_micros(8);
 
@@ -142,9 +145,10 @@ impl<'a> Worker<'a> {
             return self.end_turn(locked);
         }
 
-        let may_work = locked.workers.may_work();
+        let may_work = locked.workers.may_work() && !locked.workers.is_left_to_another(index);
         if may_work && locked.startable() > 0 {
             locked.workers.set_role(index, Role::Working);
+            locked.workers.offer_solo(index);
             self.start_next(locked);
             (self.idle_since, self.has_spun) = (None, false);
             return NextStep::Run;
@@ -180,6 +184,9 @@ impl<'a> Worker<'a> {
 
     fn choose_sleep(&mut self, locked: &mut Locked<'_>) -> NextStep {
         locked.workers.set_role(self.index, Role::Asleep);
+        if locked.workers.watch(self.index) {
+            return NextStep::Sleep(Some(NAP));
+        }
         let now = Time::now();
         let idle = now.since(*self.idle_since.get_or_insert(now));
         match self.source {
@@ -215,9 +222,10 @@ impl<'a> Worker<'a> {
         let now = Time::now();
         self.window.leave_out(now.since(began));
         self.is_turn_over = self.source != Source::Own && now >= self.turn_ends;
-        let locked = Locked::new(self.engine);
+        let mut locked = Locked::new(self.engine);
+        locked.workers.check_solo(self.index);
         // A worker that was woken for a task takes that first.
-        if locked.startable() > 0 {
+        if locked.startable() > 0 && !locked.workers.is_left_to_another(self.index) {
             self.is_turn_over = false;
         }
         locked
@@ -277,8 +285,10 @@ impl<'a> Worker<'a> {
                 context::forget_token();
             }
 
-            let needs_both_locks =
-                self.is_turn_over || awaited == Awaited::ByFuture || state.needs_attention();
+            let needs_both_locks = self.is_turn_over
+                || awaited == Awaited::ByFuture
+                || state.needs_attention()
+                || state.workers.is_left_to_another(self.index);
             let mut goes_on = stage.may_start() && !needs_both_locks;
             if let Some((task, key)) = task.as_ref().and_then(|task| Some((task, task.key()?))) {
                 if !stage.is_open() || !state.room_waiters.is_empty() {
@@ -317,14 +327,18 @@ impl<'a> Worker<'a> {
     #[inline(always)]
     fn lock_after_task(&mut self, ending: Ending, weight: Weight) -> HotGuard<'a, PoolState> {
         end_if_forked(self.engine, ending);
-        self.window.count_task(weight);
+        let window = self.window.count_task(weight);
         if self.source != Source::Own && self.window.is_worth_a_clock_read() {
             self.is_turn_over = Time::now() >= self.turn_ends;
         }
-        match self.timed {
+        let mut state = match self.timed {
             None => self.engine.state().try_lock().unwrap_or_else(|| self.lock_contended()),
             Some((arrived, began)) => self.lock_and_note_timing(arrived, began),
+        };
+        if let Some(were_tiny) = window {
+            state.workers.note_window(self.index, were_tiny);
         }
+        state
     }
 
     #[cold]

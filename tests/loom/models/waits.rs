@@ -1,5 +1,5 @@
-//! Waiting for room, and circles of waits. No sleep ends by itself, so the wait that closes a circle
-//! must be the one that finds it.
+//! Waiting for room, and circles of waits. No nap ends here, so the wait that closes a circle must
+//! be the one that finds it.
 
 use std::sync::Arc;
 

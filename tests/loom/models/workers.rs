@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::admission::InboxPermit;
+use crate::engine::join;
+use crate::job::{Once, Options};
 use crate::machine::{Machine, spawn};
 use crate::rig::*;
 use crate::sync::Latch;
@@ -47,6 +49,50 @@ pub(super) fn a_spinning_worker_that_takes_one_task_calls_a_thread_for_the_next(
         pool.execute(|| ());
         pool.wait_idle();
         run_a_task_behind_a_blocked_one(&pool);
+        pool.finish();
+    });
+}
+
+pub(super) fn the_watcher_takes_over_from_a_solo_worker_that_blocks() {
+    for can_spin in [false, true] {
+        let machine = Machine { has_tiny_tasks: true, naps_end: true, ..Machine::default() };
+        Machine { can_spin, ..machine }.check(2, || {
+            let pool = Pool::new(threads(2));
+            // The second round needs a new watcher.
+            for _ in 0..2 {
+                pool.execute(|| ());
+                run_a_task_behind_a_blocked_one(&pool);
+            }
+            pool.finish();
+        });
+    }
+}
+
+/// Tasks keep ending, as they would under `DropOldest` or `CallerRuns`, but none on a worker. A
+/// watcher that took that for progress would nap for ever, and loom would run out of branches.
+pub(super) fn tasks_that_end_elsewhere_do_not_hide_a_blocked_solo_worker() {
+    Machine { has_tiny_tasks: true, naps_end: true, ..Machine::default() }.check(2, || {
+        let (pool, (block, release)) = (Pool::new(threads(2)), blocker_and_releaser());
+        pool.execute(|| ());
+        pool.execute(block);
+        let awaited = pool.submit(release);
+        let later = Options { delay: Some(GRACE), ..Options::default() };
+        while !awaited.is_resolved() {
+            assert!(join::withdraw(&pool.0, &pool.submit_work(Once(|| ()), later)));
+            loom::thread::yield_now();
+        }
+        pool.finish();
+    });
+}
+
+/// Here no nap ends by itself: tasks that do not block must never need the watcher.
+pub(super) fn a_solo_worker_that_falls_asleep_leaves_no_task_to_a_watcher() {
+    Machine { has_tiny_tasks: true, ..Machine::default() }.check(2, || {
+        let (pool, (wait, last)) = (Pool::new(threads(2)), blocker_and_releaser());
+        (0..2).for_each(|_| pool.execute(|| ()));
+        pool.wait_idle();
+        pool.execute(last);
+        wait();
         pool.finish();
     });
 }
