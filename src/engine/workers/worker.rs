@@ -31,6 +31,10 @@ const NAP: Duration = Duration::from_micros(100);
 /// How long a worker stays awake for the next task: about what going to sleep would cost.
 const SPIN: Duration = Duration::from_micros(8);
 
+/// The spin after one that failed. A caller who waited for an answer may have fallen asleep too, and
+/// unless one spin outlasts its wake-up, the two take turns to sleep for ever.
+const LONG_SPIN: Duration = Duration::from_micros(50);
+
 /// After this long on a thread that has other jobs too, a worker lets those run.
 const TURN: Duration = Duration::from_micros(500);
 
@@ -66,6 +70,7 @@ struct Worker<'a> {
     /// `None` while the worker has not waited since its last task.
     idle_since: Option<Time>,
     has_spun: bool,
+    next_spin: Duration,
     /// When the other jobs of a rayon thread, or of an adopted one, are due.
     turn_ends: Time,
     is_turn_over: bool,
@@ -88,6 +93,7 @@ pub(super) fn work(engine: &Arc<Engine>, worker: NewWorker) {
         spinner: Spinner::new(),
         idle_since: None,
         has_spun: false,
+        next_spin: SPIN,
         turn_ends: Time::now().after(TURN),
         is_turn_over: false,
         timed: None,
@@ -208,7 +214,8 @@ impl<'a> Worker<'a> {
     fn spin(&mut self) -> Locked<'a> {
         let began = Time::now();
         let new_task = self.engine.new_task();
-        self.spinner.spin(SPIN, || new_task.is_raised());
+        let came = self.spinner.spin(self.next_spin, || new_task.is_raised());
+        self.next_spin = if came { SPIN } else { LONG_SPIN };
         self.window.leave_out(Time::now().since(began));
         let mut locked = Locked::new(self.engine);
         locked.workers.set_spinner(false);
