@@ -83,10 +83,12 @@ impl<'a> Permit<'a> {
             return None;
         }
         let due = request.due(engine).ok()?;
-        let permit = Self { locked: Locked::new(engine), runs_here: false, due };
-        let locked = &permit.locked;
-        let is_ready = locked.stage().is_open() && !request.lacks_worker(locked);
-        (is_ready && fits(locked, request.options, Line::Threads)).then_some(permit)
+        let locked = Locked::new(engine);
+        let is_ready = locked.stage().is_open() && !request.lacks_worker(&locked);
+        if !is_ready || !fits(&locked, request.options, Line::Threads) {
+            return None;
+        }
+        Some(Self { locked, runs_here: false, due })
     }
 
     /// Accepts work that needs nothing but to be run once.
@@ -109,8 +111,8 @@ impl<'a> Permit<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn accept_task(self, task: TaskRef, options: &Options) {
-        let Self { mut locked, runs_here, due } = self;
+    pub(crate) fn accept_task(mut self, task: TaskRef, options: &Options) {
+        let (locked, due) = (&mut self.locked, self.due);
         let engine = locked.engine();
         locked.queue.register(&task);
         if options.cadence.is_some() || options.is_stored {
@@ -122,22 +124,22 @@ impl<'a> Permit<'a> {
             && let Some(due) = due
         {
             // Each run is accepted when it is due, so that a pool with a repeat can be idle.
-            return end::delay(&mut locked, task, due);
+            return end::delay(locked, task, due);
         }
 
         locked.accepted += 1;
-        if runs_here {
+        if self.runs_here {
             if let Some(key) = task.key() {
                 locked.queue.keys_mut().enter(key, task.clone());
             }
-            let guard = RunningGuard::start(&mut locked, task.site(), Some(&task), true);
-            drop(locked);
+            let guard = RunningGuard::start(locked, task.site(), Some(&task), true);
+            drop(self);
             return guard.run(|| run_task(engine, &task));
         }
-        end::watch_expiry(&mut locked, &task);
+        end::watch_expiry(locked, &task);
         let discards_delayed = locked.plan.on_shutdown == OnShutdown::DiscardDelayed;
         let due = if options.delay == Some(Duration::ZERO) { None } else { due };
-        end::queue(&mut locked, task, due, discards_delayed);
+        end::queue(locked, task, due, discards_delayed);
     }
 
     /// Accepts a task, and runs it on this thread.
