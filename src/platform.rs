@@ -11,6 +11,7 @@ pub(crate) use parking::{Parker, Unparker};
 pub(crate) use spin::mutex::{SpinMutex, SpinMutexGuard as SpinGuard};
 
 use crate::sys::fork::PerProcess;
+pub(crate) use crate::sys::yielding::{may_yield, yield_core};
 
 /// Whether waiting in a busy loop can pay. On one core it only delays the thread that is waited for.
 pub(crate) fn can_spin() -> bool {

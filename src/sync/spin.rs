@@ -1,12 +1,12 @@
 //! Waiting in a busy loop, for what should come sooner than a sleeping thread could be woken.
 //!
-//! Nothing here yields. Among busy threads a yield costs a whole time slice, and no wake-up can cut
-//! it short.
+//! Only on one core does anything here yield. Among busy threads a yield costs a whole time slice, and
+//! no wake-up can cut it short.
 
 use std::time::Duration;
 
 use crate::clock::Time;
-use crate::platform::{LOOKS_PER_CLOCK_READ, can_spin, spin_loop};
+use crate::platform::{LOOKS_PER_CLOCK_READ, can_spin, may_yield, spin_loop, yield_core};
 
 /// Spins only where that has lately paid. After each failure in a row it skips twice as many waits,
 /// so a thread that spins in vain, or keeps its partner from the core, soon all but stops.
@@ -29,19 +29,29 @@ impl Spinner {
     pub(crate) fn wants_to_spin(&mut self) -> bool {
         let is_due = self.skips_left == 0;
         self.skips_left = self.skips_left.saturating_sub(1);
-        is_due && can_spin()
+        is_due && (can_spin() || may_yield())
     }
 
-    /// Watches for `ready` for at most `limit`. True if it came.
+    /// Watches for `ready` for at most `limit`. True if it came. On one core it yields once instead.
     pub(crate) fn spin(&mut self, limit: Duration, ready: impl Fn() -> bool) -> bool {
-        let came = spin_until(limit, ready);
+        let came = if can_spin() {
+            spin_until(limit, ready)
+        } else {
+            yield_core();
+            ready()
+        };
         if came {
             self.failures = self.failures.saturating_sub(1);
         } else {
-            self.skips_left = (1 << self.failures) - 1;
-            self.failures = (self.failures + 2).min(Self::MOST_FAILURES);
+            self.note_failure();
         }
         came
+    }
+
+    /// Counts a spin as one that has not paid.
+    pub(crate) fn note_failure(&mut self) {
+        self.skips_left = (1 << self.failures) - 1;
+        self.failures = (self.failures + 2).min(Self::MOST_FAILURES);
     }
 }
 

@@ -6,6 +6,7 @@ pub(crate) mod exit;
 pub(crate) mod fork;
 pub(crate) mod signals;
 pub(crate) mod threads;
+pub(crate) mod yielding;
 
 /// Has the loader call `$record` before `main`, to note what the process inherited before the
 /// application can change it. It may make system calls and set statics, and must not panic.

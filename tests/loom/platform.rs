@@ -14,6 +14,13 @@ pub(crate) fn can_spin() -> bool {
     Machine::current().can_spin
 }
 
+/// A yield is a spin with one look, so the machines that spin cover it.
+pub(crate) fn may_yield() -> bool {
+    false
+}
+
+pub(crate) fn yield_core() {}
+
 pub(crate) fn nanos() -> u64 {
     let tick = if Machine::current().has_tiny_tasks { 1 } else { 1_000 };
     machine::pass(Duration::from_nanos(tick)).as_nanos() as u64

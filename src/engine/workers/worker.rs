@@ -23,6 +23,7 @@ use crate::engine::state::{Engine, Locked, NewWorker, PoolState, Role, Source, T
 use crate::engine::{close, end};
 use crate::job::{Awaited, Ran, SlotId};
 use crate::ledger::{Ending, Entry};
+use crate::platform::can_spin;
 use crate::sync::{HotGuard, Parker, Spinner, after, park, spin_until};
 
 /// How long the watcher sleeps between two looks at the solo worker.
@@ -220,6 +221,13 @@ impl<'a> Worker<'a> {
         let mut locked = Locked::new(self.engine);
         locked.workers.set_spinner(false);
         locked.inbox().watch(false);
+        if !can_spin() {
+            // The spin was a yield. For one task that nobody joins, a wake-up would have been quicker.
+            if locked.startable() == 1 && !self.engine.new_waiter().is_raised() {
+                self.spinner.note_failure();
+            }
+            self.engine.new_waiter().update(false);
+        }
         locked
     }
 
