@@ -12,13 +12,17 @@ pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub fn example(name: &str) -> Program {
     let features = [
         ("default", cfg!(feature = "default")),
+        ("cli", cfg!(feature = "cli")),
+        ("cron", cfg!(feature = "cron")),
         ("postgres", cfg!(feature = "postgres")),
         ("rayon", cfg!(feature = "rayon")),
         ("threadpool", cfg!(feature = "threadpool")),
         ("serde", cfg!(feature = "serde")),
         ("sqlite", cfg!(feature = "sqlite")),
+        ("tokio", cfg!(feature = "tokio")),
         ("tracing", cfg!(feature = "tracing")),
         ("zookeeper", cfg!(feature = "zookeeper")),
+        ("zookeeper-tls", cfg!(feature = "zookeeper-tls")),
     ];
     let features: Vec<_> = features.iter().filter_map(|&(name, on)| on.then_some(name)).collect();
     let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
