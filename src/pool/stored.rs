@@ -79,10 +79,19 @@ pin_project! {
     /// Unlike other tracked futures, it is not dropped at the deadline, because its destructor would wait
     /// for a commit on the runtime's thread. It must watch its token, and end by itself.
     pub(crate) struct StoredFuture<F> {
-        // Before `guard`, so that the row is back before the task is counted.
         #[pin]
-        future: F,
+        future: Option<F>,
         guard: RunningGuard,
+    }
+
+    impl<F> PinnedDrop for StoredFuture<F> {
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            // The destructor is part of the task, so during a drain it may still submit work.
+            if this.future.is_some() {
+                this.guard.enter(|| this.future.set(None));
+            }
+        }
     }
 }
 
@@ -90,8 +99,10 @@ impl<F: Future<Output = StoredEnd>> Future for StoredFuture<F> {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let this = self.project();
-        let end = ready!(this.guard.enter(|| this.future.poll(cx)));
+        let mut this = self.project();
+        let future = this.future.as_mut().as_pin_mut().expect("it is not polled after its end");
+        let end = ready!(this.guard.enter(|| future.poll(cx)));
+        this.future.set(None);
         this.guard.finish(end.into());
         Poll::Ready(())
     }
@@ -126,7 +137,7 @@ impl Pool {
         let (task, options) = new_task(task, None::<fn() -> StoredEnd>);
         let engine = Arc::clone(self.engine());
         let mut guard = track::accept(&engine, task.site(), &options, Some(&task))?;
-        let future = make(guard.token());
+        let future = Some(make(guard.token()));
         Ok((Stopper { engine, task }, StoredFuture { future, guard }))
     }
 

@@ -216,6 +216,18 @@ mod postgres {
     }
 
     #[test]
+    fn giving_up_on_an_async_open_does_not_wait_for_a_silent_server() {
+        let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = server::url(silent.local_addr().unwrap().port(), "postgres");
+        assert_best_within(ms(300), || {
+            let opening = futures_lite::future::poll_once(Store::open_async(&url));
+            let (opened, took) = timed(|| futures_lite::future::block_on(opening));
+            assert!(opened.is_none());
+            took
+        });
+    }
+
+    #[test]
     fn a_claim_whose_commit_was_never_confirmed_is_found_again() {
         let db = Db::postgres();
         let queue = db.queue();

@@ -38,7 +38,7 @@ impl<T> Queue<T> {
     ///
     /// At the crash after the last delay the task becomes a dead letter, unless another task of that
     /// crash has been in as many. It then waits as it did the last time, up to 20 crashes. A run that
-    /// ends in any other way starts the count afresh, and an orderly exit is no crash.
+    /// returns an error starts the count afresh. An orderly exit is no crash, and leaves the count as it is.
     ///
     /// The default is 0, 5 s, 1 min, 5 min and 15 min.
     #[must_use = "this returns the queue with the new setting"]

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
@@ -110,6 +110,8 @@ impl Store {
             (address.dialect(), Calls::new(address.clone(), mailbox.clock().clone()));
         let closing = CloseOnDrop(Arc::clone(&mailbox));
         let (reply, opened) = oneshot::channel();
+        // If this future is dropped, there will be no `Store` to tell the thread to end.
+        let (confirm, confirmed) = mpsc::channel();
         let run = move || {
             let (closing, mailbox) = (&closing, Arc::clone(&closing.0));
             match connect(&address, purpose, &closing.0)
@@ -117,21 +119,21 @@ impl Store {
             {
                 Ok(driver) => {
                     let _ = reply.send(Ok(()));
-                    driver.run();
+                    if confirmed.recv().is_ok() {
+                        driver.run();
+                    }
                 }
                 Err(error) => _ = reply.send(Err(error)),
             }
         };
         thread::Builder::new().name("pool-store".into()).spawn(run).map_err(Error::unavailable)?;
-        // It is made before the wait, so that the thread ends if this future is dropped.
-        let (queues, scheduled, consumers) = Default::default();
-        let store =
-            Self(Arc::new(Shared { mailbox, dialect, calls, queues, scheduled, consumers }));
         opened.await.map_err(|_| thread_ended())??;
-        if let Some(sandbox) = store.mailbox().clock().sandbox() {
-            sandbox.add_supplier(Arc::<Mailbox>::clone(store.mailbox()));
+        confirm.send(()).map_err(|_| thread_ended())?;
+        if let Some(sandbox) = mailbox.clock().sandbox() {
+            sandbox.add_supplier(Arc::<Mailbox>::clone(&mailbox));
         }
-        Ok(store)
+        let (queues, scheduled, consumers) = Default::default();
+        Ok(Self(Arc::new(Shared { mailbox, dialect, calls, queues, scheduled, consumers })))
     }
 
     /// The queue of this name, whose payloads are `T` as JSON. It does not touch the database.

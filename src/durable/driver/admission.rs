@@ -61,12 +61,11 @@ pub(super) fn admit(
     let merged = twins::merge(tables, queue, unique_keys, newest)?;
     batch.retain(|arrival| merged.may_admit(arrival));
     let admitted = choose_ids(&batch);
-    let mut keys: Vec<_> = merged.changed_keys().collect();
-    // The line that made a row need a new id may have emptied before we had the queue's lock. And if
-    // there is time, this mends a line whose first task somebody has deleted by hand.
-    if !admitted.renumbered.is_empty() || !has_backlog {
-        keys.extend(batch.iter().filter_map(|arrival| arrival.key.as_deref()));
-    }
+    // A leading row needs no unblocking. But if there is time, that mends a line whose first task
+    // somebody has deleted by hand.
+    let blocked: HashSet<_> = admitted.following.iter().chain(&admitted.renumbered).collect();
+    let unsure = batch.iter().filter(|it| !has_backlog || blocked.contains(&it.position.id));
+    let keys = unsure.filter_map(|it| it.key.as_deref()).chain(merged.changed_keys()).collect();
     for task in tables.admit(queue, &admitted, keys)? {
         prospects.note_ready(task.level, task.position);
     }

@@ -120,6 +120,31 @@ fn a_stop_withdraws_a_queued_task_and_tells_only_its_own_running_one() {
     assert!(tokens[0].is_cancelled() && !tokens[1].is_cancelled());
 }
 
+#[test]
+fn a_future_that_its_runtime_drops_is_dropped_inside_its_task() {
+    struct TellsIfDraining(mpsc::Sender<bool>);
+
+    impl Drop for TellsIfDraining {
+        fn drop(&mut self) {
+            self.0.send(task::is_draining()).unwrap();
+        }
+    }
+
+    let (registry, (sender, was_draining)) = (Registry::new(), mpsc::channel());
+    let (pool, tells) = (pool_of_one(&registry), TellsIfDraining(sender));
+    let never_ends = |_| async move {
+        let _tells = tells;
+        pending().await
+    };
+    let (_, future) = pool.track_stored(stored(1), never_ends).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| registry.shutdown_all());
+        block_on(pool.closed());
+        drop(future);
+    });
+    assert!(was_draining.recv().unwrap());
+}
+
 /// Has one async task each hour, and notes when each has run.
 struct Hourly {
     clock: SandboxClock,
