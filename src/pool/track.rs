@@ -24,7 +24,7 @@ pub(super) fn begin<F: Future>(
 ) -> Result<impl Future<Output = Result<F::Output, Cancelled>> + use<F>, RejectReason> {
     let context = TraceContext::current();
     let guard = accept(engine, site, &Options::default(), None)?;
-    Ok(Tracked::new(future, guard, site, context, |_| Ran::Ended(Ending::Succeeded)))
+    Ok(Tracked { future: Some(future), context, guard, site, registered: None })
 }
 
 /// Only a stored future has a `task`.
@@ -42,18 +42,14 @@ pub(super) fn accept(
     })
 }
 
-/// Says how a future that has given this result is counted.
-type Judge<T> = fn(&Result<T, Cancelled>) -> Ran;
-
 pin_project! {
-    pub(super) struct Tracked<F: Future> {
+    struct Tracked<F: Future> {
         #[pin]
         future: Option<F>,
         // Before `guard`, so that the span is released before the task is counted.
         context: Option<TraceContext>,
         guard: RunningGuard,
         site: Site,
-        judge: Judge<F::Output>,
         // What the pool would wake at the deadline.
         registered: Option<Waker>,
     }
@@ -66,18 +62,6 @@ pin_project! {
                 this.guard.enter(|| within(this.context.as_ref(), || this.future.set(None)));
             }
         }
-    }
-}
-
-impl<F: Future> Tracked<F> {
-    pub(super) fn new(
-        future: F,
-        guard: RunningGuard,
-        site: Site,
-        context: Option<TraceContext>,
-        judge: Judge<F::Output>,
-    ) -> Self {
-        Self { future: Some(future), context, guard, site, judge, registered: None }
     }
 }
 
@@ -127,7 +111,7 @@ impl<F: Future> Future for Tracked<F> {
             }
         };
         *this.context = None;
-        this.guard.finish((this.judge)(&result));
+        this.guard.finish(Ran::Ended(Ending::Succeeded));
         Poll::Ready(result)
     }
 }
