@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, RwLock, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use executors::Executor;
 use executors::parker::DynParker;
@@ -58,7 +59,11 @@ pub fn hold(gate: &Gate, threads: usize, execute: &dyn Fn(Boxed)) {
             started.send(()).unwrap();
             drop(gate.read());
         }));
-        has_started.recv().unwrap();
+        // The stealing pool of `executors` can miss a task, and sleeps until it gets another.
+        while has_started.recv_timeout(Duration::from_secs(1)).is_err() {
+            eprintln!("A pool has slept through a task, and gets an empty one to wake it.");
+            execute(Box::new(|| {}));
+        }
     }
 }
 
