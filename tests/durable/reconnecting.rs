@@ -147,10 +147,17 @@ fn a_silent_first_host_is_passed_over_and_is_not_waited_for_again() {
     let name = database_name(&db);
     let queue = jobs(&(two_hosts(silent.port, SHARED.port, name) + "?connect_timeout=2"));
     queue.push(&1).unwrap();
+    // A second later the store opens another connection, to count, which tries the hosts for itself.
+    let admin = SHARED.connect();
+    let sessions = format!(
+        "SELECT pid FROM pg_stat_activity WHERE datname = '{name}'
+         AND application_name = 'pool-factory'"
+    );
+    eventually("both connections are open", || admin.run(&sessions).unwrap().len() == 2);
     let visits = silent.visits();
     assert!(visits > 0);
 
-    alter_and_disconnect(&SHARED.connect(), name, "RESET ALL");
+    alter_and_disconnect(&admin, name, "RESET ALL");
     eventually("a push works", || queue.push(&2).is_ok());
     assert_eq!(silent.visits(), visits);
 }
