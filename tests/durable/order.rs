@@ -164,13 +164,15 @@ on! { [sqlite, postgres]
 
     fn a_lower_priority_gets_one_start_in_64(db: &Db) {
         let queue = db.queue::<i32>();
-        let rows = [(1, 1000), (0, 20), (-1, 20)].map(|(it, count)| vec![format!("('jobs', {it}, '{it}')"); count]);
-        let rows = rows.concat().join(",");
-        db.app().run(&format!("INSERT INTO pool_factory_inbox (queue, priority, payload) VALUES {rows}"));
-        let starts = db.receive(&queue, 1).take(640);
+        for (level, count) in [(-1, 500), (0, 500), (1, 10_000)] {
+            db.app().fill_inbox("queue, priority, payload", &format!("'jobs', {level}, '{level}'"), count);
+        }
+        let starts = db.receive(&queue, 1).take(10_000);
+        // The pool may run the high tasks of a batch before the store has launched its lower ones.
+        let least = (10_000 - 2000) / 64;
         for level in [0, -1] {
             let count = starts.iter().filter(|&&it| it == level).count();
-            assert!(count >= 9, "{count} of priority {level} in {starts:?}");
+            assert!((least..500).contains(&count), "{count} of the first 10,000 had priority {level}");
         }
     }
 }

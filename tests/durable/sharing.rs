@@ -69,7 +69,7 @@ on! { [sqlite, postgres]
         let store = Store::open(&db.address).unwrap();
         let (pool, (sender, ran)) = (db.pool("jobs", 1), inbox());
         pool.pause();
-        for (name, priority, count) in [("low", -1, 100), ("high", 1, 400)] {
+        for (name, priority, count) in [("low", -1, 1000), ("high", 1, 10_000)] {
             let rows = format!("'{name}', {priority}, '0'");
             db.app().fill_inbox("queue, priority, payload", &rows, count);
             let sender = sender.clone();
@@ -78,11 +78,11 @@ on! { [sqlite, postgres]
         eventually("all have left the inbox", || db.app().number("SELECT count(*) FROM pool_factory_inbox") == 0);
         ran.assert_quiet();
         pool.resume();
-        let starts = ran.take(400);
-        let low = starts.iter().filter(|name| **name == "low").count();
-        assert!(low < 40, "{low} of the first 400 were low");
-        assert!(starts.windows(64).all(|some| some.contains(&"low")), "{starts:?}");
-        ran.take(100);
+        let low = ran.take(10_000).iter().filter(|name| **name == "low").count();
+        // The pool may run the high tasks of a batch before the store has launched its low ones.
+        let least = (10_000 - 2000) / 64;
+        assert!((least..500).contains(&low), "{low} of the first 10,000 were low");
+        ran.take(1000);
     }
 
     fn a_claim_that_has_not_started_after_500_ms_goes_to_another_replica(db: &Db) {

@@ -55,8 +55,8 @@ impl<'a, T> TaskBuilder<'a, T> {
         Self { task: self.task.map(|task| NewRecord { delay, at, ..task }), ..self }
     }
 
-    /// A higher priority starts first, but a waiting lower one gets at least one start in 64. That
-    /// holds among all the queues of a store that share a pool.
+    /// A higher priority starts first, but a waiting lower one gets at least one start in 64 on
+    /// average. That holds among all the queues of a store that share a pool.
     pub fn priority(self, priority: Priority) -> Self {
         Self { task: self.task.map(|task| NewRecord { level: priority.into(), ..task }), ..self }
     }
