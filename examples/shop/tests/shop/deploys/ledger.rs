@@ -1,7 +1,6 @@
 //! What the shop has promised, what its services have got, and when.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -9,13 +8,16 @@ use shop::mocks::{Call, Mode, Service};
 
 pub const QUEUES: [&str; 4] = ["mail", "reminders", "search", "webhooks"];
 
+/// Replicas are numbered as they start. A port would not tell them apart, because ports are used again.
+pub type ReplicaId = usize;
+
 /// A queue, and the address, the cart or the product that one of its tasks is about.
 pub type Subject = (&'static str, String);
 
 /// A request to a replica that did not succeed.
 #[derive(Debug)]
 pub struct Failure {
-    pub replica: SocketAddr,
+    pub replica: ReplicaId,
     pub time: Range<Instant>,
     pub error: reqwest::Error,
 }
@@ -23,10 +25,10 @@ pub struct Failure {
 #[derive(Default)]
 pub struct Ledger {
     /// How many requests each replica has acknowledged.
-    pub answers: HashMap<SocketAddr, u64>,
+    pub answers: HashMap<ReplicaId, u64>,
     pub failures: Vec<Failure>,
     /// How many calls of each replica have got no answer from a mock.
-    pub hung_calls: HashMap<SocketAddr, u64>,
+    pub hung_calls: HashMap<ReplicaId, u64>,
     /// When the database was down.
     pub outages: Vec<Range<Instant>>,
     /// How many calls were accepted, though that subject had been delivered in that version.
@@ -55,7 +57,7 @@ impl Ledger {
         }
     }
 
-    pub fn receive(&mut self, replica: SocketAddr, call: Call) {
+    pub fn receive(&mut self, replica: ReplicaId, call: Call) {
         let text = |field: &str| call.body[field].as_str().unwrap().to_owned();
         let (subject, version) = match call.service {
             Service::Mail if text("text") == "Welcome!" => (("mail", text("to")), 0),

@@ -1,10 +1,11 @@
 //! Customers who never rest, behind a load balancer.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use tokio::sync::watch;
 
-use super::ledger::{Failure, Ledger};
+use super::ledger::{Failure, Ledger, ReplicaId};
 use crate::http::Api;
 
 const PRODUCTS_PER_CLIENT: i64 = 10;
@@ -12,7 +13,7 @@ const PRODUCTS_PER_CLIENT: i64 = 10;
 pub struct Client {
     pub number: i64,
     /// The replicas that get requests. With none, the client ends.
-    pub balancer: watch::Receiver<Vec<Api>>,
+    pub balancer: watch::Receiver<BTreeMap<ReplicaId, Api>>,
     pub ledger: watch::Sender<Ledger>,
 }
 
@@ -53,9 +54,10 @@ impl Client {
     where
         F: Future<Output = reqwest::Result<i64>>,
     {
-        let api = self.balancer.borrow().iter().cycle().nth(turn as usize)?.clone();
-        let (replica, began) = (api.address, Instant::now());
-        match request(api).await {
+        let replicas = self.balancer.borrow().clone();
+        let (&replica, api) = replicas.iter().cycle().nth(turn as usize)?;
+        let began = Instant::now();
+        match request(api.clone()).await {
             Ok(id) => {
                 self.ledger.send_modify(|ledger| *ledger.answers.entry(replica).or_default() += 1);
                 Some(id)

@@ -7,9 +7,8 @@ mod ledger;
 mod load;
 mod replica;
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::env;
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use pool_factory::durable::Store;
@@ -21,7 +20,7 @@ use tokio::time::timeout;
 use crate::http::Api;
 use crate::server::{PASSWORD, Server, url};
 use crate::support::PATIENCE;
-use ledger::{Failure, Ledger, QUEUES, Subject};
+use ledger::{Failure, Ledger, QUEUES, ReplicaId, Subject};
 use load::Client;
 use replica::Replica;
 
@@ -66,11 +65,12 @@ async fn no_request_fails_after_sigterm_and_nothing_is_lost_after_that_or_a_kill
 /// Two replicas under load, and their database.
 struct Site {
     clients: JoinSet<()>,
-    balancer: watch::Sender<Vec<Api>>,
+    balancer: watch::Sender<BTreeMap<ReplicaId, Api>>,
     /// The oldest is first.
     replicas: VecDeque<Replica>,
+    last_id: ReplicaId,
     ledger: watch::Sender<Ledger>,
-    kills: HashMap<SocketAddr, Instant>,
+    kills: HashMap<ReplicaId, Instant>,
     steps: Vec<(Instant, Step)>,
     began: Instant,
     database_url: String,
@@ -84,6 +84,7 @@ impl Site {
             clients: JoinSet::new(),
             balancer: watch::Sender::default(),
             replicas: VecDeque::new(),
+            last_id: 0,
             ledger: watch::Sender::default(),
             kills: HashMap::new(),
             steps: Vec::new(),
@@ -122,7 +123,7 @@ impl Site {
         // A balancer learns of the signal from its probe, and sends a few more requests even then.
         let probing = async { while old.api.is_ready().await.unwrap() {} };
         timeout(PATIENCE, probing).await.expect("the replica stayed ready");
-        self.wait_for_answers(&old.api, 5).await;
+        self.wait_for_answers(&old, 5).await;
         self.take_out_of_balancer(&old);
 
         let answer = slow.finish();
@@ -133,7 +134,7 @@ impl Site {
 
     async fn kill(&mut self) {
         let old = self.oldest_with_running_task().await;
-        self.kills.insert(old.api.address, Instant::now());
+        self.kills.insert(old.id, Instant::now());
         old.signal(SIGKILL);
         self.take_out_of_balancer(&old);
         assert_eq!(old.wait(), Some(SIGKILL));
@@ -154,26 +155,27 @@ impl Site {
     }
 
     async fn add_replica(&mut self) {
-        let replica = Replica::start(&self.database_url, &self.ledger).await;
-        self.balancer.send_modify(|apis| apis.push(replica.api.clone()));
+        self.last_id += 1;
+        let replica = Replica::start(self.last_id, &self.database_url, &self.ledger).await;
+        self.balancer.send_modify(|apis| drop(apis.insert(replica.id, replica.api.clone())));
         self.replicas.push_back(replica);
     }
 
     fn take_out_of_balancer(&self, replica: &Replica) {
-        self.balancer.send_modify(|apis| apis.retain(|api| api.address != replica.api.address));
+        self.balancer.send_modify(|apis| drop(apis.remove(&replica.id)));
     }
 
     /// Its webhooks hang from now on. So it is sure to end with a task that another must run again.
     async fn oldest_with_running_task(&mut self) -> Replica {
         let replica = self.replicas.pop_front().unwrap();
         replica.mocks.set_mode("warehouse/hung", "").await;
-        let has_hung = |ledger: &Ledger| ledger.hung_calls.contains_key(&replica.api.address);
+        let has_hung = |ledger: &Ledger| ledger.hung_calls.contains_key(&replica.id);
         assert!(self.comes_about(has_hung).await, "the replica ran no webhook");
         replica
     }
 
-    async fn wait_for_answers(&self, api: &Api, more: u64) {
-        let answers = |ledger: &Ledger| ledger.answers.get(&api.address).copied().unwrap_or(0);
+    async fn wait_for_answers(&self, replica: &Replica, more: u64) {
+        let answers = |ledger: &Ledger| ledger.answers.get(&replica.id).copied().unwrap_or(0);
         let target = answers(&self.ledger.borrow()) + more;
         let has_answered = self.comes_about(|ledger| answers(ledger) >= target).await;
         assert!(has_answered, "the replica stopped answering");
@@ -201,7 +203,7 @@ impl Site {
     }
 
     async fn stop_load(&mut self) {
-        self.balancer.send_replace(Vec::new());
+        self.balancer.send_replace(BTreeMap::new());
         std::mem::take(&mut self.clients).join_all().await;
         self.wait_for_promises().await;
     }

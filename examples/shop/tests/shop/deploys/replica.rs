@@ -1,19 +1,19 @@
 //! A process of the shop.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::TcpStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 
 use shop::mocks;
 use tokio::sync::watch;
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, ReplicaId};
 use crate::http::Api;
-use crate::server::free_port;
 use crate::support::PATIENCE;
 
 pub struct Replica {
+    pub id: ReplicaId,
     pub api: Api,
     /// Each has its own, so that a test can make the tasks of just one replica hang.
     pub mocks: Api,
@@ -21,25 +21,25 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub async fn start(database_url: &str, ledger: &watch::Sender<Ledger>) -> Self {
-        let (address, ledger) = (SocketAddr::from(([127, 0, 0, 1], free_port())), ledger.clone());
-        let on_call = move |call| ledger.send_modify(|ledger| ledger.receive(address, call));
+    pub async fn start(id: ReplicaId, database_url: &str, ledger: &watch::Sender<Ledger>) -> Self {
+        let ledger = ledger.clone();
+        let on_call = move |call| ledger.send_modify(|ledger| ledger.receive(id, call));
         let mocks = Api::serve(mocks::router(on_call)).await;
-        let process = Command::new(env!("CARGO_BIN_EXE_shop"))
+        let mut process = Command::new(env!("CARGO_BIN_EXE_shop"))
             .env_clear()
             .env("DATABASE_URL", database_url)
-            .env("LISTEN", address.to_string())
+            .env("LISTEN", "127.0.0.1:0")
             .env("SERVICES_URL", mocks.url())
             .env("REMIND_AFTER", "200ms")
             .env("POOL_FACTORY_GRACE", "200ms")
             .stdout(Stdio::piped())
-            .spawn();
-        let mut replica = Self { api: Api::at(address), mocks, process: process.unwrap() };
+            .spawn()
+            .unwrap();
 
         let mut line = String::new();
-        BufReader::new(replica.process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-        assert_eq!(line, format!("listening on {address}\n"));
-        replica
+        BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        let address = line.trim_end().strip_prefix("listening on ").expect("it did not start");
+        Self { id, api: Api::at(address.parse().unwrap()), mocks, process }
     }
 
     /// The signal's number is the same on every Unix.
