@@ -30,6 +30,9 @@ pub(crate) trait TestClock: Clock + Any {
     /// Puts this thread into the sandbox, until the result is dropped.
     fn enter(self: Arc<Self>) -> Box<dyn Any>;
 
+    /// Puts this thread into the sandbox for the rest of its life, with the destructors of its thread-locals.
+    fn keep_thread(self: Arc<Self>);
+
     /// Notes that the application has learned of the panic of a task from `site`.
     fn note_panic_seen(&self, site: Site, message: Option<&str>);
 }

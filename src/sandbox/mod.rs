@@ -13,7 +13,7 @@ mod waits;
 use std::any::Any;
 use std::sync::{Arc, Weak, mpsc};
 use std::task::{Poll, Waker};
-use std::thread;
+use std::{mem, thread};
 
 pub(crate) use current::{Entered, current, enter};
 pub(crate) use settle::{Pauses, is_settled, only_sleepers_hold_up};
@@ -44,6 +44,11 @@ impl TestClock for SandboxState {
 
     fn enter(self: Arc<Self>) -> Box<dyn Any> {
         Box::new(enter(&self))
+    }
+
+    fn keep_thread(self: Arc<Self>) {
+        // The guard owns nothing. The thread's list of sandboxes is freed as the thread exits.
+        mem::forget(enter(&self));
     }
 
     fn note_panic_seen(&self, site: Site, message: Option<&str>) {

@@ -3,8 +3,8 @@
 //! A thread whose start hook panics counts as one that the system has refused. The pool goes on with the
 //! threads that it has, and asks again at the next upkeep.
 
+use std::io;
 use std::sync::Arc;
-use std::{io, mem};
 
 use super::with_rayon;
 use super::worker::work;
@@ -94,11 +94,11 @@ pub(super) fn spawn(
     body: impl FnOnce(bool) + Send + 'static,
 ) -> io::Result<()> {
     let setup = engine.state().lock().plan.setup.clone();
-    let own = Arc::clone(engine);
+    let test_clock = engine.test_clock().cloned();
     thread.spawn((engine.name(), index), setup.stack_size(), move || {
-        // The thread stays in its test's sandbox to the end, for the destructors of its thread-locals.
-        mem::forget(own.enter_test());
-        drop(own);
+        if let Some(clock) = test_clock {
+            clock.keep_thread();
+        }
         let has_started = setup.run_start_hook();
         body(has_started);
         if has_started {
