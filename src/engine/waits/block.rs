@@ -4,11 +4,12 @@
 //! when a timer falls due or a pool shrinks, so a waiter that is in the graph looks again from time to
 //! time.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::graph::{self, Goal, Remedy, Waiting};
+use super::graph::{Goal, Remedy, Waiting};
 use crate::clock::Time;
 use crate::engine::running::context::{self, Activity};
 use crate::engine::state::{Engine, Identity};
@@ -27,20 +28,22 @@ pub(in crate::engine) fn block_for<T>(
     let holds = holds();
     if holds.is_empty() {
         // This thread works for no pool, so nobody can be waiting for it.
-        return block_on(engine, false, |waker| attempt(waker, None));
+        return block_on(engine, || None, |waker| attempt(waker, None));
     }
     let mut waiting: Option<Waiting> = None;
-    block_on(engine, true, |waker| {
+    let (began, rest) = (Time::now(), Cell::new(Duration::ZERO));
+    let next_look = || after(pause(Time::now().since(began)).max(rest.get()));
+    block_on(engine, next_look, |waker| {
         loop {
             // An attempt may run a task, or keep the pool's locks, so the graph is left before each.
             let remedy = waiting.take().and_then(Waiting::end);
             if let Poll::Ready(result) = attempt(waker, remedy) {
                 return Poll::Ready(result);
             }
-            let (entry, has_remedy) = Waiting::begin(engine, goal(), holds.clone(), waker);
-            waiting = Some(entry);
+            let entry = waiting.insert(Waiting::begin(engine, goal(), holds.clone(), waker));
+            rest.set(entry.rest);
             // Nobody wakes a waiter that has given itself the remedy, so it must not sleep.
-            if !has_remedy {
+            if !entry.has_remedy {
                 return Poll::Pending;
             }
         }
@@ -57,10 +60,10 @@ pub(super) fn holds() -> Vec<(Identity, Activity)> {
     holds
 }
 
-/// Polls until the result is ready. If it `looks_again`, it also polls without having been woken.
+/// Polls until the result is ready. At the time that `next_look` gives, it polls without having been woken.
 pub(super) fn block_on<T>(
     engine: &Engine,
-    looks_again: bool,
+    next_look: impl Fn() -> Option<Instant>,
     mut poll: impl FnMut(&Waker) -> Poll<T>,
 ) -> T {
     if let Some(clock) = engine.test_clock() {
@@ -68,21 +71,17 @@ pub(super) fn block_on<T>(
         clock.block_on(&mut |waker| poll(waker).map(|value| result = Some(value)));
         return result.expect("the last poll was ready");
     }
-    let (parker, began) = (Parker::new(), Time::now());
+    let parker = Parker::new();
     let waker = Waker::from(parker.unparker());
     loop {
         if let Poll::Ready(result) = poll(&waker) {
             return result;
         }
-        let until = if looks_again { after(pause(Time::now().since(began))) } else { None };
-        park(&parker, until);
+        park(&parker, next_look());
     }
 }
 
 /// How long to sleep before the next look, for a thread that has `waited` so long already.
 pub(super) fn pause(waited: Duration) -> Duration {
-    // In one long chain of waiters, each look follows all the others. This keeps those looks from
-    // taking up a core.
-    let for_crowd = Duration::from_micros(graph::waiters().pow(2) as u64);
-    (waited / 4).clamp(LOOK_AGAIN[0], LOOK_AGAIN[1]).max(for_crowd)
+    (waited / 4).clamp(LOOK_AGAIN[0], LOOK_AGAIN[1])
 }

@@ -12,8 +12,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use super::search;
+use crate::clock::Time;
 use crate::engine::running::context::{self, Activity};
 use crate::engine::state::{Engine, Identity};
 use crate::job::{KeyId, Place, TaskRef};
@@ -65,25 +67,34 @@ struct Waiter {
 
 /// A wait that is in the graph, until `end`.
 #[must_use]
-pub(super) struct Waiting(u64);
+pub(super) struct Waiting {
+    id: u64,
+    /// This very waiter has got the remedy for the circle that it has closed.
+    pub(super) has_remedy: bool,
+    /// The least time before it may search again. A search that has reached many waiters is likely
+    /// to be made by each of them too. So this keeps a long chain from holding the lock all the time.
+    pub(super) rest: Duration,
+}
 
 impl Waiting {
-    /// Enters the wait, and breaks the circle that it closes, if any. The flag says that this very
-    /// waiter has got the remedy. If it gets one later, `waker` is woken.
+    /// Enters the wait, and breaks the circle that it closes, if any. If this waiter gets a remedy
+    /// later, `waker` is woken.
     pub(super) fn begin(
         engine: &Arc<Engine>,
         goal: Goal,
         holds: Vec<(Identity, Activity)>,
         waker: &Waker,
-    ) -> (Self, bool) {
+    ) -> Self {
         let (id, engine, waker) = (unique_id(), Arc::clone(engine), waker.clone());
         let mut graph = GRAPH.get().lock();
         graph.holds.extend(holds.iter().map(|&(of, activity)| (of.pool, activity, id)));
         let waiter = Waiter { engine, goal, holds, home: context::home(), waker, remedy: None };
         graph.waiters.insert(id, waiter);
 
-        let Some((chosen, remedy)) = graph.find_circle(id) else {
-            return (Self(id), false);
+        let (began, mut reached) = (Time::now(), BTreeSet::new());
+        let Some((chosen, remedy)) = graph.find_circle(id, &mut reached) else {
+            let rest = Time::now().since(began) * 16 * reached.len() as u32;
+            return Self { id, has_remedy: false, rest };
         };
         let waiter = graph.waiters.get_mut(&chosen).expect("the search has just met it");
         waiter.remedy = Some(remedy);
@@ -91,23 +102,18 @@ impl Waiting {
             // Every waiter is a blocked thread, so this runs no user code under the lock.
             waiter.waker.wake_by_ref();
         }
-        (Self(id), chosen == id)
+        Self { id, has_remedy: chosen == id, rest: Duration::ZERO }
     }
 
     /// Leaves the graph. A remedy that the waiter has been given must then be applied.
     pub(super) fn end(self) -> Option<Remedy> {
         let mut graph = GRAPH.get().lock();
-        let waiter = graph.waiters.remove(&self.0)?;
+        let waiter = graph.waiters.remove(&self.id)?;
         for &(of, activity) in &waiter.holds {
-            graph.holds.remove(&(of.pool, activity, self.0));
+            graph.holds.remove(&(of.pool, activity, self.id));
         }
         waiter.remedy
     }
-}
-
-/// How many waiters there are.
-pub(super) fn waiters() -> usize {
-    GRAPH.get().lock().waiters.len()
 }
 
 #[derive(Default)]
@@ -128,12 +134,13 @@ impl Graph {
         holds.map(|&(.., waiter)| waiter)
     }
 
-    /// If the waiter `start` is in a circle, says who is to break it, and how.
+    /// If the waiter `start` is in a circle, says who is to break it, and how. It adds the waiters
+    /// that it meets to `reached`.
     ///
     /// The pools are locked one after another, which is enough: no waiter can leave meanwhile, and so
     /// a circle stays one.
-    fn find_circle(&self, start: u64) -> Option<(u64, Remedy)> {
-        let (mut open, mut reached) = (vec![start], BTreeSet::new());
+    fn find_circle(&self, start: u64, reached: &mut BTreeSet<u64>) -> Option<(u64, Remedy)> {
+        let mut open = vec![start];
         let (mut remedies, mut is_guess) = (Vec::new(), false);
         while let Some(id) = open.pop() {
             let waiter = &self.waiters[&id];

@@ -45,7 +45,7 @@ pub(crate) fn wait_idle(engine: &Arc<Engine>, until: Option<Instant>) -> bool {
     };
     match until {
         Some(_) => _ = sync::block_on(until, poll),
-        None => block::block_on(engine, false, poll),
+        None => block::block_on(engine, || None, poll),
     }
 
     // Whoever releases the waiters takes back the shares of all of them.
